@@ -1,0 +1,1 @@
+"""The numbers of wafer screening: no HTTP, SQL or tester formats."""

@@ -1,0 +1,127 @@
+"""The one record that flows through reading, training, scoring and storing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+
+ABSENT = int(np.iinfo(np.int32).min)
+"""Stands for "none" in the integer columns, where zero and negatives are real values."""
+
+# Each per-die column, with its type and the value that a die has when the input does not say.
+DIE_COLUMNS: Mapping[str, tuple[type, Any]] = {
+    "die_x": (np.int32, ABSENT),
+    "die_y": (np.int32, ABSENT),
+    "part_id": (object, ""),
+    "site": (np.int32, ABSENT),
+    "hard_bin": (np.int32, ABSENT),
+    "soft_bin": (np.int32, ABSENT),
+    "tested_at": (np.float64, np.nan),
+    "passed": (np.bool_, True),
+    "has_verdict": (np.bool_, False),
+    "aborted": (np.bool_, False),
+}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A test's unit and specification limits, in the unit of its values. NaN is no limit."""
+
+    unit: str = ""
+    low: float = float("nan")
+    high: float = float("nan")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a wafer was tested and how it lay on the prober. Blank or None where the input does not say."""
+
+    part_type: str = ""
+    program: str = ""
+    revision: str = ""
+    insertion: str = ""
+    temperature: str = ""
+    flat: Literal["up", "right", "down", "left"] | None = None
+    x_grows: Literal["left", "right"] | None = None
+    y_grows: Literal["up", "down"] | None = None
+    die_width_mm: float | None = None
+    die_height_mm: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Wafer:
+    """The dies of one wafer, or one population of packaged parts, with retests merged."""
+
+    lot_key: str
+    wf_key: str
+    tests: tuple[str, ...]
+    values: Floats
+    """(dies, tests); NaN where there is no usable result. Column-major order scores fastest."""
+    die_x: Ints
+    die_y: Ints
+    part_id: Texts
+    site: Ints
+    hard_bin: Ints
+    soft_bin: Ints
+    tested_at: Doubles
+    """Seconds since the epoch; NaN where unknown."""
+    passed: Mask
+    has_verdict: Mask
+    """False where the input had neither verdict nor bin, so that `passed` is only assumed."""
+    aborted: Mask
+    specs: Mapping[str, Spec] = field(default_factory=dict)
+    setup: Setup = Setup()
+
+    @classmethod
+    def of(
+        cls,
+        values: ArrayLike,
+        tests: Sequence[str],
+        *,
+        lot_key: str = "",
+        wf_key: str = "",
+        specs: Mapping[str, Spec] | None = None,
+        setup: Setup | None = None,
+        **columns: ArrayLike,
+    ) -> Self:
+        """Build a wafer from the `DIE_COLUMNS` that are known. Giving `passed` implies `has_verdict`."""
+        matrix = np.asarray(values, dtype=np.float32)
+        columns.setdefault("has_verdict", "passed" in columns)
+        dies: dict[str, Any] = {
+            name: np.full(len(matrix), columns.pop(name, default), dtype=dtype)
+            for name, (dtype, default) in DIE_COLUMNS.items()
+        }
+        if columns:
+            raise TypeError(f"Not die columns: {', '.join(columns)}")
+        return cls(lot_key, wf_key, tuple(tests), matrix, specs=specs or {}, setup=setup or Setup(), **dies)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def name(self) -> str:
+        """How messages refer to this wafer."""
+        if self.wf_key:
+            return f"Wafer {self.wf_key}" + (f" of lot {self.lot_key}" if self.lot_key else "")
+        return f"Lot {self.lot_key}" if self.lot_key else "The table"
+
+    @property
+    def located(self) -> Mask:
+        """Which dies have coordinates."""
+        return np.asarray((self.die_x != ABSENT) & (self.die_y != ABSENT))
+
+    def take(self, dies: Indices | Mask) -> Self:
+        """The chosen dies, in the order given."""
+        columns = {name: getattr(self, name)[dies] for name in DIE_COLUMNS}
+        rows = np.flatnonzero(dies) if dies.dtype == np.bool_ else dies
+        by_column = self.values.flags.f_contiguous
+        return replace(self, values=self.values.T.take(rows, axis=1).T if by_column else self.values[rows], **columns)

@@ -1,0 +1,1 @@
+"""The screening service and its command line."""

@@ -1,0 +1,3 @@
+from waferscreen.cli.main import main
+
+main()
