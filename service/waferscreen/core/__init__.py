@@ -1,0 +1,1 @@
+"""The use cases. Each checks its caller and knows no transport."""

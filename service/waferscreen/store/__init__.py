@@ -1,0 +1,1 @@
+"""What is kept: the tables, their queries, and the files."""
