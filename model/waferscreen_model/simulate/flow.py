@@ -88,9 +88,10 @@ class Flow:
         return level
 
     def _draw_shapes(self, rng: np.random.Generator) -> Indices:
-        shape = rng.choice(len(Shape), len(self.program), p=_SHAPE_SHARES)
         # A program opens with two plain tests, so that a derived one has its sources and a defect has a place.
-        shape[np.arange(len(shape)) - np.searchsorted(self.program, self.program) < 2] = Shape.NORMAL
+        free = np.flatnonzero(np.arange(len(self.program)) - np.searchsorted(self.program, self.program) >= 2)
+        shape = np.full(len(self.program), Shape.NORMAL, np.intp)
+        shape[free] = np.searchsorted(np.cumsum(_SHAPE_SHARES), (rng.permutation(len(free)) + 0.5) / max(len(free), 1))
         return shape
 
     def _draw_loadings(self, rng: np.random.Generator) -> Doubles:
