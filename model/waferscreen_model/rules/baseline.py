@@ -1,0 +1,120 @@
+"""What the rules remember of the training wafers. It travels in the bundle."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from waferscreen_model.rules.drift import DriftReference
+from waferscreen_model.rules.maverick import MIN_LOTS, FailCounts, FailHistory
+from waferscreen_model.rules.spread import MIN_SITE_DIES, SiteSpread, Spread, good_rows, spread_by_site
+from waferscreen_model.wafer import Doubles, Floats, Ints, Wafer
+
+_MIN_LOT_PARTS = 30
+_SAMPLE_DIES = 4096
+_DIRECTION_DIES = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    resolution: Doubles
+    """Each test's smallest step between two results of a wafer; 0 for a constant test."""
+    static: SiteSpread
+    """All NaN with fewer than six lots of 30 passing parts."""
+    fails: FailHistory
+    drift: DriftReference
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        records = {"static": self.static.spread, "fails": self.fails, "drift": self.drift}
+        parts = {
+            f"{prefix}_{name}": array for prefix, record in records.items() for name, array in vars(record).items()
+        }
+        return {"resolution": self.resolution, "static_sites": self.static.sites, **parts}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        def parts(prefix: str, record: type) -> list[NDArray[Any]]:
+            return [arrays[f"{prefix}_{field.name}"] for field in fields(record)]
+
+        return cls(
+            arrays["resolution"],
+            SiteSpread(arrays["static_sites"], Spread(*parts("static", Spread))),
+            FailHistory(*parts("fails", FailHistory)),
+            DriftReference(*parts("drift", DriftReference)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Digest:
+    """The little that is kept of one wafer."""
+
+    lot_key: str
+    good_dies: int
+    fails: FailCounts
+    middle: Doubles
+    sigma: Doubles
+    resolution: Doubles
+    sample: Floats
+    sample_sites: Ints
+
+
+def fit_baseline(wafers: Sequence[Wafer]) -> Baseline:
+    """Learn from whole wafers, tester fails included, that all have the same tests. Each is visited once."""
+    rng = np.random.default_rng(0)
+    digests = [_digest(wafer, -(-_SAMPLE_DIES // len(wafers)), rng) for wafer in wafers]
+    sample = np.concatenate([digest.sample for digest in digests])
+    sites = np.concatenate([digest.sample_sites for digest in digests])
+    parts: Counter[str] = Counter()
+    for digest in digests:
+        parts[digest.lot_key] += digest.good_dies
+    enough = sum(count >= _MIN_LOT_PARTS for count in parts.values()) >= MIN_LOTS
+    static = spread_by_site(sample, sites, np.arange(len(sample) if enough else 0), MIN_LOTS * MIN_SITE_DIES)
+    judged = [digest for digest in digests if digest.fails.dies]
+    has_history = len({digest.lot_key for digest in judged}) >= MIN_LOTS
+    return Baseline(
+        np.nan_to_num(_median([digest.resolution for digest in digests])),
+        static,
+        FailHistory.fit([digest.fails for digest in judged if has_history]),
+        _fit_drift(digests, rng),
+    )
+
+
+def _digest(wafer: Wafer, sample_dies: int, rng: np.random.Generator) -> _Digest:
+    rows = good_rows(wafer)
+    spread = spread_by_site(wafer.values, wafer.site, rows).spread
+    shuffled = rng.permutation(rows)
+    resolution = _resolution(wafer.values[shuffled[:_DIRECTION_DIES]])
+    sample, sigma = shuffled[:sample_dies], spread.sigma(resolution)[-1]
+    return _Digest(
+        wafer.lot_key,
+        len(rows),
+        FailCounts.of(wafer),
+        spread.middle[-1],
+        sigma,
+        resolution,
+        wafer.values[sample],
+        wafer.site[sample],
+    )
+
+
+def _resolution(values: Floats) -> Doubles:
+    steps = np.diff(np.sort(values.T, axis=1), axis=1)
+    smallest = steps.min(axis=1, where=steps > 0, initial=np.inf).astype(np.float64)
+    return np.where(np.isfinite(smallest), smallest, np.where((steps == 0).any(axis=1), 0.0, np.nan))
+
+
+def _median(rows: Sequence[Doubles]) -> Doubles:
+    return np.asarray(np.ma.median(np.ma.masked_invalid(np.array(rows)), axis=0).filled(np.nan))
+
+
+def _fit_drift(digests: Sequence[_Digest], rng: np.random.Generator) -> DriftReference:
+    centred = np.concatenate([digest.sample - digest.middle.astype(np.float32) for digest in digests])
+    return DriftReference.fit(
+        np.array([digest.middle for digest in digests]),
+        _median([digest.sigma for digest in digests]),
+        len({digest.lot_key for digest in digests}),
+        centred[rng.permutation(len(centred))[:_DIRECTION_DIES]],
+    )

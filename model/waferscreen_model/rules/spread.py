@@ -1,0 +1,117 @@
+"""Robust statistics of each test, over a wafer or over each of its sites."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from waferscreen_model.compiled import kernel, vector_kernel
+from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Wafer
+
+MIN_RESULTS = 20
+"""AEC-Q001 warns that quartiles of fewer results are no guide."""
+MIN_SITE_DIES = 30
+IQR_PER_SIGMA = 1.35
+_RELATIVE_FLOOR = 1e-6
+_TESTS_IN_CACHE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The last axis is the tests. All but `count` are NaN for a test with too few results."""
+
+    count: Doubles
+    median: Doubles
+    iqr: Doubles
+    middle: Doubles
+    """The mean of the middle half: unlike the median, it does not jump on a quantized or bimodal test."""
+
+    def sigma(self, resolution: Doubles | float) -> Doubles:
+        """AEC-Q001's robust sigma. A quantized test's quartiles may coincide, so they count as one step apart."""
+        floor = np.maximum(resolution, _RELATIVE_FLOOR * np.abs(self.median))
+        return np.asarray(np.maximum(self.iqr, floor) / IQR_PER_SIGMA)
+
+
+@dataclass(frozen=True, eq=False)
+class SiteSpread:
+    sites: Ints
+    """The sites that have statistics of their own, in order."""
+    spread: Spread
+    """(sites + 1, tests). The last row is for the dies of every other site."""
+
+
+def good_rows(wafer: Wafer) -> Indices:
+    """The dies that the tester passed and that have any result."""
+    good = wafer.passed & ~wafer.aborted
+    doubtful = np.flatnonzero(good & np.isnan(wafer.values[:, :1]).all(axis=1))
+    good[doubtful] = ~np.isnan(wafer.values[doubtful]).all(axis=1)
+    return np.flatnonzero(good)
+
+
+def spread_of(values: Floats) -> Spread:
+    return Spread(*_statistics(values, np.arange(len(values))))
+
+
+def spread_by_site(values: Floats, site: Ints, rows: Indices, min_dies: int = MIN_SITE_DIES) -> SiteSpread:
+    """Statistics of `rows` on each site that has enough of them, then of all `rows`."""
+    sites, counts = np.unique(site[rows], return_counts=True)
+    own = sites[counts >= min_dies]
+    parts = [_statistics(values, rows[site[rows] == each]) for each in own]
+    # Sorting is most of the rules' time, so the whole wafer is sorted only if some test of some site needs it.
+    complete = 0 < len(own) == len(sites) and all(part[0].min(initial=MIN_RESULTS) >= MIN_RESULTS for part in parts)
+    whole = _pooled(np.array(parts)) if complete else _statistics(values, rows)
+    parts = [np.where(part[0] >= MIN_RESULTS, part, whole) for part in parts]
+    return SiteSpread(own, Spread(*np.stack([*parts, whole], axis=1)))
+
+
+def site_rows(sites: Ints, site: Ints) -> Indices:
+    """For each die, its row in a `SiteSpread` of these `sites`."""
+    return np.where(np.isin(site, sites), np.searchsorted(sites, site), len(sites))
+
+
+def _pooled(parts: Doubles) -> Doubles:
+    counts = parts[:, :1]
+    pooled: Doubles = (parts * counts).sum(axis=0) / counts.sum(axis=0)
+    pooled[0] = counts.sum(axis=0)
+    return pooled
+
+
+def _statistics(values: Floats, rows: Indices) -> Doubles:
+    out = np.full((4, values.shape[1]), np.nan)
+    columns, buffer = np.ascontiguousarray(values.T), np.empty((_TESTS_IN_CACHE, len(rows)), np.float32)
+    for start in range(0, len(columns), _TESTS_IN_CACHE):
+        block = buffer[: len(columns) - start]
+        _gather(columns[start : start + _TESTS_IN_CACHE], rows, block)
+        block.sort(axis=1)
+        _read_sorted(block, out, start)
+    return out
+
+
+@kernel
+def _gather(columns: Floats, rows: Indices, block: Floats) -> None:
+    for test in range(len(columns)):
+        column, out = columns[test], block[test]
+        for die in range(len(rows)):
+            out[die] = column[np.uintp(rows[die])]
+
+
+@vector_kernel
+def _read_sorted(block: Floats, out: Doubles, start: int) -> None:
+    for test in range(len(block)):
+        results, count = block[test], block.shape[1]
+        while count and np.isnan(results[count - 1]):
+            count -= 1
+        out[0, start + test] = count
+        if count >= MIN_RESULTS:
+            middle, total = results[count // 4 : count - count // 4], 0.0
+            for index in range(len(middle)):
+                total += middle[index]
+            out[1, start + test] = _quantile(results, count, 0.5)
+            out[2, start + test] = _quantile(results, count, 0.75) - _quantile(results, count, 0.25)
+            out[3, start + test] = total / len(middle)
+
+
+@kernel
+def _quantile(results: Floats, count: int, share: float) -> float:
+    place = share * (count - 1)
+    below = np.float64(results[int(place)])
+    return float(below + (place - int(place)) * (results[int(place) + 1] - below))
