@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from waferscreen_model.wafer import Doubles, Floats, Mask
+from waferscreen_model.wafer import Doubles, Floats, Indices, Mask
 
 # The least wander that is assumed between lots, in sigmas of a wafer: a short history always understates it.
 _LEAST_WANDER, _LEAST_LONE_WANDER = 0.5, 0.12
@@ -32,6 +32,10 @@ class Drift:
     @property
     def drifted(self) -> Mask:
         return self.moved | self.moved_alone
+
+    def worst_first(self, tests: Mask) -> Indices:
+        chosen = np.flatnonzero(tests)
+        return chosen[np.argsort(-np.abs(self.sigmas[chosen]), kind="stable")]
 
     def share(self, tests: Mask) -> float | None:
         measured = int(np.isfinite(self.sigmas).sum())
