@@ -1,0 +1,31 @@
+"""`waferscreen convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files
+from waferscreen_model.errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def convert(
+    files: Files,
+    out: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
+    column: Columns = None,
+    good_bin: GoodBins = None,
+    unique_part_ids: UniquePartIds = False,
+    decimal: Decimal = None,
+) -> None:
+    """Write the die table, as the product reads it: one row for each die, with retests merged."""
+    from waferscreen.formats.tables import table_kind, write_die_table
+
+    table_kind(out)
+    if out.resolve() in [file.resolve() for file in files]:
+        raise InputError(f"{out} is also an input; write the table to another file.")
+    wafers = read_files(files, column, good_bin, unique_part_ids, decimal)
+    dies, tests = write_die_table(wafers, out)
+    typer.echo(f"Wrote {dies:,} dies and {tests:,} tests to {out}.")

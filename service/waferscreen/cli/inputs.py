@@ -1,0 +1,69 @@
+"""The options of every command that reads tester files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from waferscreen.formats.options import ReadOptions
+from waferscreen_model.errors import InputError
+
+if TYPE_CHECKING:
+    from waferscreen.formats.reading import Lot
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="STDF, CSV, JSON, Parquet, Arrow or xlsx files, plain or compressed, or folders of them.",
+    ),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="NAME=ROLE",
+        help="What a column holds, such as Slice=wf_key, Operator=ignore or X=test. May be repeated.",
+    ),
+]
+GoodBins = Annotated[
+    list[int] | None,
+    typer.Option("--good-bin", help="A bin that passes, for dies with no verdict. May be repeated.  [default: 1]"),
+]
+UniquePartIds = Annotated[
+    bool, typer.Option("--unique-part-ids", help="A part id names one physical part, so merge its retests.")
+]
+Decimal = Annotated[
+    str | None,
+    typer.Option("--decimal", metavar="MARK", help="The decimal mark, . or , where a file leaves it unclear."),
+]
+
+
+def read_options(
+    columns: list[str] | None = None,
+    good_bins: list[int] | None = None,
+    unique_part_ids: bool = False,
+    decimal: str | None = None,
+) -> ReadOptions:
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {decimal!r}.")
+    if unclear := [column for column in columns or [] if "=" not in column]:
+        raise InputError(f"--column takes NAME=ROLE, such as Slice=wf_key, and not {unclear[0]!r}.")
+    return ReadOptions(
+        columns={name.strip(): role.strip() for name, role in (column.rsplit("=", 1) for column in columns or [])},
+        good_bins=tuple(good_bins or ReadOptions.good_bins),
+        unique_part_ids=unique_part_ids,
+        decimal=None if decimal is None else "," if decimal == "," else ".",
+    )
+
+
+def read_files(
+    files: list[Path],
+    columns: list[str] | None = None,
+    good_bins: list[int] | None = None,
+    unique_part_ids: bool = False,
+    decimal: str | None = None,
+) -> "Lot":
+    from waferscreen.formats.reading import read
+
+    return read(files, read_options(columns, good_bins, unique_part_ids, decimal))

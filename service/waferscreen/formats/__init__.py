@@ -1,0 +1,1 @@
+"""Bytes to wafers; wafers and results to tables and maps."""

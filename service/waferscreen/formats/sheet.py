@@ -1,0 +1,148 @@
+"""A table of any format, and the dies that its rows name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from waferscreen.formats.cells import VERDICT_WORDS, Column, is_text, stored_type
+from waferscreen.formats.columns import DIE_ROLES, MAPPING_HINT, Columns, plain
+from waferscreen.formats.dies import Group, group, in_good_bin, rows_by_code
+from waferscreen.formats.options import ReadOptions, check_limit
+from waferscreen.formats.times import read_times
+from waferscreen_model.errors import InputError
+from waferscreen_model.wafer import ABSENT, Indices, Mask, Setup, Spec, Texts, Wafer
+
+_SUMMARY_WORDS = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "stdev", "min", "max"}
+_MAYBE_VERDICTS = ("result", "testresult", "status", "verdict", "outcome")
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """Columns are fetched a few at a time, so that a large file is never in memory twice."""
+
+    schema: pa.Schema
+    rows: int
+    fetch: Callable[[Sequence[int]], list[pa.ChunkedArray]]
+    """Takes positions in ascending order. May be called from several threads."""
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    escaped: bool = False
+    lot_key: str = ""
+    wf_key: str = ""
+    specs: Mapping[str, Spec] = field(default_factory=dict)
+    setup: Setup = field(default_factory=Setup)
+
+    def columns(self, positions: Sequence[int]) -> dict[int, Column]:
+        ordered = sorted(positions)
+        return {
+            position: Column(self.schema.field(position).name, cells, self.place, self.escaped)
+            for position, cells in zip(ordered, self.fetch(ordered) if ordered else [], strict=True)
+        }
+
+    def text_columns(self, positions: Sequence[int]) -> list[int]:
+        types = self.schema.types
+        return [position for position in positions if is_text(stored_type(types[position]))]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The ids of a table's rows, before they are sorted into wafers."""
+
+    lot_keys: Texts
+    wf_keys: Texts
+    dies: Wafer
+    """Has no tests."""
+
+    def take(self, rows: Indices) -> "Rows":
+        return Rows(self.lot_keys[rows], self.wf_keys[rows], self.dies.take(rows))
+
+    def wafer_codes(self) -> Indices:
+        return joint_codes(self.lot_keys, self.wf_keys)
+
+    def groups(self, options: ReadOptions) -> list[Group]:
+        codes = self.wafer_codes()
+        check_limit(int(codes.max()) + 1, options.limits.wafers, "wafers")
+        return [
+            group(self.dies, rows, self.lot_keys[rows[0]], self.wf_keys[rows[0]], options)
+            for rows in rows_by_code(codes)
+        ]
+
+
+def joint_codes(*columns: Any) -> Indices:
+    """Number the different combinations of the columns from 0, in order of first appearance."""
+    codes = np.zeros(len(columns[0]), dtype=np.intp)
+    for column in columns:
+        own = pa.array(column, pa.large_string() if column.dtype == object else None).dictionary_encode()
+        both = codes * len(own.dictionary) + own.indices.to_numpy()
+        codes = pa.array(both).dictionary_encode().indices.to_numpy().astype(np.intp)
+    return codes
+
+
+def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
+    if not sheet.rows:
+        raise InputError("the table has no rows of dies.")
+    positions = {role: position for role, position in layout.roles.items() if role in DIE_ROLES}
+    fetched = sheet.columns(list(positions.values()))
+    ids = {role: fetched[position] for role, position in positions.items()}
+    if ("die_x" in ids) != ("die_y" in ids):
+        raise InputError(f"column {(ids.get('die_x') or ids['die_y']).name!r} is the only coordinate; {MAPPING_HINT}.")
+    if "passed" not in ids and (verdicts := _verdicts_by_content(sheet, layout, options)):
+        ids["passed"] = verdicts
+    dies = Wafer.of(np.empty((sheet.rows, 0)), (), setup=sheet.setup, **_die_columns(ids, sheet.rows, options))
+    lot_keys, wf_keys = (
+        ids[role].texts() if role in ids else np.full(sheet.rows, default, dtype=object)
+        for role, default in (("lot_key", sheet.lot_key), ("wf_key", sheet.wf_key))
+    )
+    rows = Rows(lot_keys, wf_keys, dies)
+    _check_all_are_dies(rows, ids)
+    return rows
+
+
+def _die_columns(ids: Mapping[str, Column], count: int, options: ReadOptions) -> dict[str, Any]:
+    dies: dict[str, Any] = {
+        role: ids[role].integers() if role in ids else np.full(count, ABSENT, dtype=np.int32)
+        for role in ("die_x", "die_y", "site", "hard_bin", "soft_bin")
+    }
+    good_bin, binned = in_good_bin(dies["hard_bin"], dies["soft_bin"], options)
+    verdicts = ids["passed"].verdicts() if "passed" in ids else np.full(count, -1)
+    dies |= {"passed": np.where(verdicts < 0, good_bin, verdicts > 0), "has_verdict": binned | (verdicts >= 0)}
+    if "aborted" in ids:
+        dies["aborted"] = ids["aborted"].verdicts() > 0
+    if "part_id" in ids:
+        dies["part_id"] = ids["part_id"].texts()
+    if "tested_at" in ids:
+        dies["tested_at"] = read_times(ids["tested_at"])
+    return dies
+
+
+def _verdicts_by_content(sheet: Sheet, layout: Columns, options: ReadOptions) -> Column | None:
+    """A column with a vague name such as Result is the verdict if it says pass or fail."""
+    names = sheet.schema.names
+    vague = [at for at in layout.others if plain(names[at]) in _MAYBE_VERDICTS and names[at] not in options.columns]
+    for column in sheet.columns(sheet.text_columns(vague)).values():
+        if any(text.casefold() in VERDICT_WORDS for text in column.distinct()[0].to_pylist()):
+            return column
+    return None
+
+
+def _check_all_are_dies(rows: Rows, ids: Mapping[str, Column]) -> None:
+    """Refuse totals, unlabelled limits and ids that are written only on their first row."""
+    dies = rows.dies
+    for role, keys in (("lot_key", rows.lot_keys), ("wf_key", rows.wf_keys), ("part_id", dies.part_id)):
+        if role in ids and (words := [key for key in set(keys) if key.casefold().strip(":") in _SUMMARY_WORDS]):
+            ids[role].refuse(int(np.argmax(keys == words[0])), "marks a summary, not a die; remove the row")
+    for role, given in (("die_x", dies.die_x != ABSENT), ("die_y", dies.die_y != ABSENT)):
+        _refuse_first(ids, role, ~given & ((dies.die_x != ABSENT) | (dies.die_y != ABSENT)), "leaves half a position")
+    named = dies.located | (dies.part_id != "") | (dies.site != ABSENT) | dies.has_verdict
+    for role, blank in (("lot_key", rows.lot_keys == ""), ("wf_key", rows.wf_keys == "")):
+        if (~blank & (dies.located | ~named)).any():
+            _refuse_first(ids, role, blank & (dies.located | ~named), "leaves the row's die unknown; fill it in")
+    if dies.located.any():
+        _refuse_first(ids, "die_x", ~named & (rows.wf_keys == rows.wf_keys[dies.located][0]), "names no die")
+
+
+def _refuse_first(ids: Mapping[str, Column], role: str, wrong: Mask, problem: str) -> None:
+    if role in ids and wrong.any():
+        ids[role].refuse(int(np.argmax(wrong)), problem)

@@ -1,0 +1,64 @@
+"""When each die was tested, as seconds since the epoch. A time with no zone is UTC, as in STDF."""
+
+import math
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+from dateutil import parser
+
+from waferscreen.formats.cells import BLANKS, NUMBER, Column
+from waferscreen.formats.columns import MAPPING_HINT
+from waferscreen_model.wafer import Doubles
+
+_DAY_AND_MONTH = r"(\d{1,2})[./-](\d{1,2})[./-]\d{4}"
+_SPREADSHEET_DAYS, _SPREADSHEET_EPOCH_DAY = (30_000, 70_000), 25_569
+_LAST_SECOND = 1e10
+_PROBLEM = f"is not a clear date and time; write it as 2026-01-31T14:05:00, or {MAPPING_HINT}"
+
+
+def read_times(column: Column) -> Doubles:
+    kind = column.cells.type
+    if pa.types.is_timestamp(kind):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        times = column.cells.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / per_second
+    else:
+        day_first = _day_first(column.distinct()[0].to_pylist())
+        times = column.parsed(lambda text: _seconds(text, day_first), np.float64, _PROBLEM)
+    if (wrong := np.abs(times) > _LAST_SECOND).any():
+        column.refuse(int(np.argmax(wrong)), _PROBLEM)
+    return np.asarray(times)
+
+
+def _day_first(texts: list[str]) -> bool | None:
+    """Whether dates such as 01/02/2026 start with the day, if others in the column settle it."""
+    dates = [found for text in texts if (found := re.search(_DAY_AND_MONTH, text))]
+    first, second = (any(int(date[field]) > 12 for date in dates) for field in (1, 2))
+    return None if first == second else first
+
+
+def _seconds(text: str, day_first: bool | None) -> float:
+    if text in BLANKS:
+        return math.nan
+    if re.match(NUMBER, text) and not re.fullmatch(r"20\d{6}(\d{6})?", text):
+        return _from_number(float(text))
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _from_words(text, day_first)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _from_number(number: float) -> float:
+    if _SPREADSHEET_DAYS[0] < number < _SPREADSHEET_DAYS[1]:
+        return round((number - _SPREADSHEET_EPOCH_DAY) * 86_400, 3)
+    return number / 1000 if number > _LAST_SECOND else number
+
+
+def _from_words(text: str, day_first: bool | None) -> datetime:
+    date = re.search(_DAY_AND_MONTH, text)
+    if len(text) > 64 or not re.search(r"\d{4}", text) or (date and day_first is None and int(date[1]) != int(date[2])):
+        raise ValueError(text)
+    moment: datetime = parser.parse(text, datetime(1970, 1, 1, tzinfo=UTC), dayfirst=bool(date and day_first))
+    return moment
