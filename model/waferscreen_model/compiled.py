@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 import numba
+import numpy as np
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
@@ -19,3 +20,15 @@ def kernel(function: _Function) -> _Function:
 def vector_kernel(function: _Function) -> _Function:
     """Like `kernel`, but sums may be reordered so that they use SIMD."""
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_REORDER)(function))
+
+
+@vector_kernel
+def fast_log(value: np.float32) -> np.float32:
+    """Natural logarithm of a positive number, to float32 precision. Unlike libm's, it lets a loop use SIMD."""
+    bits = np.float32(value).view(np.int32)
+    exponent = np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)  # leaves a mantissa within a factor √2 of 1
+    mantissa = np.int32(bits - np.int32(exponent << np.int32(23))).view(np.float32)
+    ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
+    square = ratio * ratio
+    series = np.float32(2) + square * (np.float32(2 / 3) + square * (np.float32(2 / 5) + square * np.float32(2 / 7)))
+    return np.float32(np.float32(np.int32(exponent)) * np.float32(0.6931472) + ratio * series)

@@ -125,3 +125,21 @@ class Wafer:
         rows = np.flatnonzero(dies) if dies.dtype == np.bool_ else dies
         by_column = self.values.flags.f_contiguous
         return replace(self, values=self.values.T.take(rows, axis=1).T if by_column else self.values[rows], **columns)
+
+    def without_results(self) -> Self:
+        """The same dies with no tests: cheap to keep and to reorder."""
+        return replace(self, tests=(), values=np.empty((len(self), 0), np.float32), specs={})
+
+    def with_tests(self, tests: Sequence[str], columns: Sequence[int] | None = None) -> Self:
+        """Exactly these tests, column-major, from the given columns or by name; NaN for one that is absent (-1)."""
+        if columns is None:
+            own = {name: column for column, name in enumerate(self.tests)}
+            columns = [own.get(name, -1) for name in tests]
+        sources = {name: self.tests[column] for name, column in zip(tests, columns, strict=True) if column >= 0}
+        specs = {name: self.specs[source] for name, source in sources.items() if source in self.specs}
+        if list(columns) == list(range(len(self.tests))):
+            return replace(self, tests=tuple(tests), values=np.asfortranarray(self.values), specs=specs)
+        index = np.array(columns, np.intp)
+        results = self.values.T[index] if self.tests else np.empty((len(index), len(self)), np.float32)
+        results[index < 0] = np.nan
+        return replace(self, tests=tuple(tests), values=np.ascontiguousarray(results).T, specs=specs)

@@ -1,0 +1,80 @@
+"""The diffusion process over tokens: equations 7, 8 and 12 to 14."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from waferscreen_model.networks.dit import DiT1D
+from waferscreen_model.networks.embeddings import Tokenizer
+
+STEPS = 1000
+
+
+def cosine_schedule() -> Tensor:
+    """(STEPS + 1,): the signal's share of the variance, alpha-bar, from 1 at t = 0 (Nichol and Dhariwal, 2021)."""
+    curve = torch.cos((torch.arange(STEPS + 1, dtype=torch.float64) / STEPS + 0.008) / 1.008 * math.pi / 2) ** 2
+    betas = (1 - curve[1:] / curve[:-1]).clamp(max=0.999)
+    return torch.cat((torch.ones(1), torch.cumprod(1 - betas, dim=0))).float()
+
+
+class Diffusion(nn.Module):
+    def __init__(self, tokenizer: Tokenizer, denoiser: DiT1D) -> None:
+        super().__init__()
+        self.tokenizer, self.denoiser = tokenizer, denoiser
+        self.alpha_bar: Tensor
+        self.register_buffer("alpha_bar", cosine_schedule())
+
+    def add_noise(self, tokens: Tensor, timesteps: Tensor, noise: Tensor) -> Tensor:
+        signal = self.alpha_bar[timesteps].reshape(-1, 1, 1)
+        return signal.sqrt() * tokens + (1 - signal).sqrt() * noise
+
+    def loss(self, latents: Tensor, coordinates: Tensor, last_timestep: int = STEPS) -> Tensor:
+        tokens = self.tokenizer(latents, coordinates)
+        timesteps = torch.randint(1, last_timestep + 1, (len(tokens),), device=tokens.device)
+        noise = torch.randn_like(tokens)
+        predicted = self.denoiser(self.add_noise(tokens, timesteps, noise), self.denoiser.condition(timesteps))
+        return nn.functional.mse_loss(predicted, noise)
+
+
+class DiffusionScore(nn.Module):
+    """Equation 13 with its noise fixed, so that a die always gets the same score. Without `noisy` the noise is zero."""
+
+    def __init__(self, diffusion: Diffusion, timesteps: Sequence[int], noisy: bool) -> None:
+        super().__init__()
+        self.diffusion, self.passes = diffusion, len(timesteps)
+        grid = torch.tensor(timesteps, device=diffusion.alpha_bar.device)[:, None]
+        self.timesteps: Tensor
+        self.noise: Tensor
+        self.conditions: Tensor
+        self.register_buffer("timesteps", grid)
+        self.register_buffer("noise", torch.randn(len(grid), *diffusion.tokenizer.shape).to(grid.device) * noisy)
+        self.register_buffer("conditions", torch.stack([diffusion.denoiser.condition(t).detach() for t in grid]))
+
+    def forward(self, latents: Tensor, coordinates: Tensor) -> Tensor:
+        tokens = self.diffusion.tokenizer(latents, coordinates)
+        errors = []
+        for index in range(self.passes):
+            noisy = self.diffusion.add_noise(tokens, self.timesteps[index], self.noise[index])
+            error = self.noise[index] - self.diffusion.denoiser(noisy, self.conditions[index])
+            errors.append(error.square().sum(dim=(1, 2)))
+        return torch.stack(errors).mean(dim=0)
+
+
+class ReverseStep(nn.Module):
+    """Equation 14, from a latent to a latent: the positional encodings are added before and taken off after."""
+
+    def __init__(self, diffusion: Diffusion, latent: int) -> None:
+        super().__init__()
+        self.diffusion, self.latent = diffusion, latent
+
+    def forward(self, latents: Tensor, coordinates: Tensor, timestep: Tensor, noise: Tensor) -> Tensor:
+        diffusion, index = self.diffusion, timestep.long()
+        now, before = diffusion.alpha_bar[index], diffusion.alpha_bar[index - 1]
+        beta = 1 - now / before
+        tokens = diffusion.tokenizer(latents, coordinates)
+        predicted = diffusion.denoiser(tokens, diffusion.denoiser.condition(timestep))
+        mean = (tokens - beta / (1 - now).sqrt() * predicted) / (1 - beta).sqrt()
+        flat: Tensor = (mean - diffusion.tokenizer.offsets(coordinates)).flatten(1)[:, : self.latent]
+        return flat + (beta * (1 - before) / (1 - now)).sqrt() * noise

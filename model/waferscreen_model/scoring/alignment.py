@@ -1,0 +1,137 @@
+"""Matches a wafer's tests to the model's, and notices what a revised test program changed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from waferscreen_model.compiled import vector_kernel
+from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.scoring.results import ProgramChanges
+from waferscreen_model.wafer import Floats, Ints, Mask, Spec, Wafer
+
+_MAX_DROPPED_SHARE = 0.2
+_MIN_UNIT_RESULTS = 8
+_PREFIXES = {"f": -15, "p": -12, "n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "": 0, "k": 3, "K": 3, "M": 6, "G": 9}
+
+
+def align(
+    wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, aliases: Mapping[str, str]
+) -> tuple[Wafer, ProgramChanges]:
+    """The wafer with exactly the model's tests, order and units.
+
+    `magnitude` is each test's usual absolute value, or NaN where that varies too much to reveal a change of unit.
+    """
+    columns, renamed = _match(wafer.tests, manifest, aliases)
+    aligned = wafer.with_tests(manifest.tests, columns)
+    present, far_off = _census(aligned.values.T, magnitude)
+    lacking = [manifest.tests[test] for test in np.flatnonzero(core & (present == 0))]
+    known = {plain_name(name) for name in manifest.left_out} | {plain_name(wafer.tests[c]) for c in columns if c >= 0}
+    added = tuple(name for name in wafer.tests if plain_name(name) not in known)
+    # Failing dies stop at their first failing test, so only passing ones show what the program has.
+    informative = present.any() and wafer.passed.any()
+    if (informative and len(lacking) > max(1, _MAX_DROPPED_SHARE * core.sum())) or (added and max(columns) < 0):
+        raise InputError(
+            f"{wafer.name} lacks {len(lacking):,} of the model's {len(manifest.tests):,} tests ({_some(lacking)})"
+            + (f" and has {len(added):,} others ({_some(added)})" if added else "")
+            + f"; check that it comes from the test program of {manifest.product}."
+        )
+    rescaled = _declared_factors(aligned, manifest.units)
+    for test in np.flatnonzero((present >= _MIN_UNIT_RESULTS) & (far_off >= 0.9 * present)):
+        name = manifest.tests[test]
+        if not (name in manifest.units and aligned.specs.get(name, Spec()).unit):
+            rescaled |= _apparent_factor(name, aligned.values[:, test], float(magnitude[test]))
+    changes = ProgramChanges(added, tuple(lacking) if informative else (), renamed, rescaled)
+    return _rescale(aligned, rescaled, manifest.units), changes
+
+
+def plain_name(name: str) -> str:
+    """A name without the letter case and spacing that people and spreadsheets change."""
+    return " ".join(name.split()).casefold()
+
+
+def _match(tests: Sequence[str], manifest: Manifest, aliases: Mapping[str, str]) -> tuple[list[int], dict[str, str]]:
+    """The wafer's column for each of the model's tests (-1 for none), and the matches that only a number made."""
+    if tuple(tests) == manifest.tests and not aliases:
+        return list(range(len(tests))), {}
+    own = set(tests)
+    names = [name if aliases.get(name) in own else aliases.get(name, name) for name in tests]
+    wanted, found = [*manifest.tests, *manifest.left_out], dict[str, int]()
+    for key in (str, plain_name, _test_number):
+        before = set(found)
+        taken = set(found.values())
+        offered = _unique(((names[column], column) for column in range(len(names)) if column not in taken), key)
+        for shared, index in _unique(((name, i) for i, name in enumerate(wanted) if name not in found), key).items():
+            if shared in offered:
+                found[wanted[index]] = offered[shared]
+    renamed = {tests[found[name]]: name for name in manifest.tests if name in found and name not in before}
+    return [found.get(name, -1) for name in manifest.tests], renamed
+
+
+def _unique(named: Iterable[tuple[str, int]], key: Callable[[str], str]) -> dict[str, int]:
+    indices = defaultdict(list)
+    for name, index in named:
+        indices[key(name)].append(index)
+    return {shared: found[0] for shared, found in indices.items() if shared and len(found) == 1}
+
+
+def _test_number(name: str) -> str:
+    number, colon, _ = name.partition(":")
+    return number if colon and number.isdigit() else ""
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+
+
+def _declared_factors(wafer: Wafer, units: Mapping[str, str]) -> dict[str, float]:
+    """A unit that changed by other than a prefix gets the factor 1: reported, but not converted."""
+    changed = ((name, spec.unit) for name, spec in wafer.specs.items() if spec.unit != units.get(name, spec.unit))
+    factors = {name: _conversion(unit, units[name]) for name, unit in changed if unit}
+    return {name: factor or 1.0 for name, factor in factors.items() if factor != 1}
+
+
+def _conversion(source: str, target: str) -> float | None:
+    def readings(unit: str) -> dict[str, int]:
+        prefixed = (
+            (prefix, power) for prefix, power in _PREFIXES.items() if unit.startswith(prefix) and unit != prefix
+        )
+        return {unit.removeprefix(prefix).casefold(): power for prefix, power in prefixed}
+
+    have, want = readings(source), readings(target)
+    bases = sorted(have.keys() & want.keys(), key=len)
+    return 10.0 ** (have[bases[-1]] - want[bases[-1]]) if bases else None
+
+
+def _apparent_factor(name: str, values: Floats, magnitude: float) -> dict[str, float]:
+    size = float(np.nanmedian(np.abs(values)))
+    thousands = np.log10(magnitude / size) / 3 if 0 < size < np.inf else 0
+    return {name: 1000.0 ** round(thousands)} if round(thousands) and abs(thousands - round(thousands)) < 0.15 else {}
+
+
+def _rescale(wafer: Wafer, factors: Mapping[str, float], units: Mapping[str, str]) -> Wafer:
+    if not factors:
+        return wafer
+    values, specs = wafer.values.copy(order="F"), dict(wafer.specs)
+    for column, name in enumerate(wafer.tests):
+        if factor := factors.get(name):
+            values[:, column] = np.clip(values[:, column].astype(np.float64) * factor, -3e38, 3e38)
+            spec = specs.get(name, Spec())
+            specs[name] = Spec(units.get(name, ""), spec.low * factor, spec.high * factor)
+    return replace(wafer, values=values, specs=specs)
+
+
+@vector_kernel
+def _census(results: Floats, magnitude: Floats) -> tuple[Ints, Ints]:
+    """By test: how many results there are, and how many are a hundred times off their usual size."""
+    present, far_off = np.zeros(len(results), np.int32), np.zeros(len(results), np.int32)
+    for test in range(len(results)):
+        row, low, high = results[test], magnitude[test] / np.float32(100), magnitude[test] * np.float32(100)
+        some, far = np.int32(0), np.int32(0)
+        for die in range(len(row)):
+            some += row[die] == row[die]
+            far += (abs(row[die]) < low) | (abs(row[die]) > high)
+        present[test], far_off[test] = some, far
+    return present, far_off

@@ -1,0 +1,107 @@
+"""The way from a wafer's results to each die's evidence and score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from waferscreen_model.normalize import Normalized, Scaling, normalize, z_scores
+from waferscreen_model.scoring.coverage import Coverage
+from waferscreen_model.scoring.evidence import Groups, Kind, Signals, pool
+from waferscreen_model.scoring.latent import LatentFrame, coordinates
+from waferscreen_model.scoring.ranking import Ranking, combine
+from waferscreen_model.scoring.regression import Regression
+from waferscreen_model.scoring.runtime import Graphs, in_batches
+from waferscreen_model.scoring.tails import TERMS
+from waferscreen_model.wafer import Doubles, Floats, Indices, Wafer
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """What training learned besides the networks."""
+
+    scaling: Scaling
+    magnitude: Floats
+    coverage: Coverage
+    regression: Regression
+    residual_limits: Floats  # how hard one die may pull on the trend of a test's residuals
+    tails: Signals
+    frame: LatentFrame
+
+    def check(self, groups: Groups) -> None:
+        """Compiled loops do not check their bounds, so arrays from a file are checked before they get there."""
+        scaling, regression, tests = self.scaling, self.regression, len(groups.program)
+        vectors = (scaling.logged, scaling.scale, scaling.gross, scaling.centre, self.magnitude, regression.noise)
+        slots = regression.partners.shape[1]
+        if not (
+            all(array.shape == (tests,) for array in (*vectors, self.residual_limits, self.coverage.presence))
+            and scaling.site_offsets.shape == (tests, len(scaling.sites) + 1)
+            and (np.diff(scaling.sites.astype(np.int64)) > 0).all()
+            and regression.projection.shape == regression.loadings.shape == (tests, regression.loadings.shape[1])
+            and regression.partners.shape == regression.weights.shape == (tests, slots - slots % 4)
+            and 0 <= regression.partners.min() <= regression.partners.max() < tests
+            and self.tails.residuals.shape == self.tails.marginals.shape == (tests, TERMS)
+            and self.tails.program_sums.shape == (groups.programs.shape[0], TERMS)
+            and self.tails.run_sums.shape == (groups.runs.shape[0], TERMS)
+            and min(scaling.gross.min(), self.residual_limits.min()) > 0
+        ):
+            raise ValueError("its arrays do not fit its tests")
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """All that was seen of a wafer's scored dies; arrays follow `rows`."""
+
+    rows: Indices
+    normalized: Normalized
+    signals: Signals
+    latents: Floats
+    evidence: dict[Kind, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    statistics: Statistics
+    groups: Groups
+    graphs: Graphs
+    as_published: bool
+    batch_dies: int
+
+    def examine(self, wafer: Wafer, rows: Indices, *, by_reference: bool = False) -> Findings:
+        """`wafer` has the model's tests; `rows` are the dies to score, in scoring order."""
+        statistics = self.statistics
+        normalized = normalize(wafer, rows, statistics.scaling, by_reference=by_reference)
+        residuals = statistics.regression.residuals(normalized.sigmas, normalized.bounded, normalized.missing)
+        signals = signals_of(normalized, residuals, statistics.residual_limits, self.groups)
+        evidence = pool(signals, normalized.missing, statistics.tails, self.groups)
+        latents = self.graphs("encoder")(z_scores(wafer, rows)[0] if self.as_published else normalized.bounded)
+        inputs = statistics.frame.framed(latents, normalized.dies), coordinates(normalized.dies)
+        evidence[Kind.DIFFUSION] = in_batches(self.graphs("dit"), self.batch_dies, *inputs)
+        return Findings(rows, normalized, signals, latents, evidence)
+
+
+def signals_of(normalized: Normalized, residuals: Floats, limits: Floats, groups: Groups) -> Signals:
+    """Changes `residuals` in place.
+
+    They are detrended again because a few bad dies, too mild to be left out of the first fit, can still shift a tight
+    relation between tests by many times its noise.
+    """
+    normalized.trend.remove(residuals, normalized.missing, limits)
+    residuals *= normalized.trend.inflation
+    return Signals.of(residuals, normalized.bounded, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Weighs the kinds of evidence into the one score."""
+
+    rankings: Mapping[Kind, Ranking]
+    weights: Mapping[Kind, float]
+
+    def surprise(self, evidence: Mapping[Kind, Floats]) -> dict[Kind, Doubles]:
+        return {kind: ranking.surprise(evidence[kind]) for kind, ranking in self.rankings.items()}
+
+    def score(self, evidence: Mapping[Kind, Floats]) -> Doubles:
+        if len(self.weights) == 1:  # nothing to put on a common scale
+            return evidence[next(iter(self.weights))].astype(np.float64)
+        return combine({kind: self.rankings[kind].surprise(evidence[kind]) for kind in self.weights}, self.weights)

@@ -1,0 +1,1 @@
+"""From healthy dies to a bundle. Needs the `train` extra."""

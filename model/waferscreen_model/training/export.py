@@ -1,0 +1,116 @@
+"""Exports the networks to ONNX and TorchScript, and checks their numbers against torch's."""
+
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from waferscreen_model.errors import BundleError
+from waferscreen_model.networks.diffusion import ReverseStep
+from waferscreen_model.scoring.runtime import import_onnxruntime, open_graphs
+from waferscreen_model.training.phases import Networks
+from waferscreen_model.wafer import Floats
+
+TOLERANCE = 1e-4
+
+_EXPORT_DIES = 3
+_CHECK_DIES = (1, 37)
+
+
+class _ByTest(nn.Module):
+    """Takes (tests, dies), as the rest of scoring holds them; the runtime folds the transpose into the product."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, results: Tensor) -> Tensor:
+        latents: Tensor = self.encoder(results.t())
+        return latents
+
+
+def export(networks: Networks, inputs: Floats, places: Floats, quantize: bool) -> dict[str, bytes]:
+    """The bundle's graph files. `inputs` (dies, tests) and `places` are real dies to compare on."""
+    latents, framed = networks.latents, networks.framed
+
+    def examples(dies: int) -> dict[str, dict[str, Floats]]:
+        step = {"timestep": np.array([50], np.float32), "noise": framed[-dies:]}
+        return {
+            "encoder": {"results": np.ascontiguousarray(inputs[:dies].T)},
+            "decoder": {"latents": latents[:dies]},
+            "dit": {"latents": framed[:dies], "coordinates": places[:dies]},
+            "reverse": {"latents": framed[:dies], "coordinates": places[:dies], **step},
+        }
+
+    modules: dict[str, nn.Module] = {
+        "encoder": _ByTest(networks.autoencoder.encoder),
+        "decoder": networks.autoencoder.decoder,
+        "dit": networks.score,
+        "reverse": ReverseStep(networks.score.diffusion, latents.shape[1]),
+    }
+    files = {}
+    with warnings.catch_warnings(action="ignore"):  # tracing and TorchScript are deprecated, and say so at length
+        for name, module in modules.items():
+            example = examples(_EXPORT_DIES)[name]
+            files[f"{name}.onnx"] = to_onnx(module.cpu().eval(), example)
+            files[f"{name}.pt"] = _to_torchscript(module, list(example.values()))
+        for name, module in modules.items():
+            _compare(name, module, files, [list(examples(dies)[name].values()) for dies in _CHECK_DIES])
+    if quantize:
+        files["dit.int8.onnx"] = _quantized(files["dit.onnx"])
+    return files
+
+
+def to_onnx(module: nn.Module, example: dict[str, Floats]) -> bytes:
+    axes = {name: {int(name == "results"): "dies"} for name in example if name != "timestep"}
+    stream = io.BytesIO()
+    # The tracing exporter takes a tenth of a second a graph, where the dynamo one takes several seconds.
+    torch.onnx.export(
+        module,
+        tuple(torch.tensor(array) for array in example.values()),
+        stream,  # type: ignore[arg-type]
+        dynamo=False,
+        opset_version=20,
+        input_names=list(example),
+        output_names=["output"],
+        dynamic_axes={**axes, "output": {0: "dies"}},
+    )
+    return stream.getvalue()
+
+
+def _to_torchscript(module: nn.Module, example: Sequence[Floats]) -> bytes:
+    stream = io.BytesIO()
+    torch.jit.save(torch.jit.trace(module, tuple(torch.tensor(array) for array in example), check_trace=False), stream)
+    return stream.getvalue()
+
+
+def _compare(name: str, module: nn.Module, files: dict[str, bytes], batches: Sequence[Sequence[Floats]]) -> None:
+    for runtime in ("onnx", "torchscript"):
+        graph = open_graphs(files, runtime)(name)
+        for batch in batches:
+            with torch.no_grad():
+                expected = module(*(torch.tensor(array) for array in batch)).numpy()
+            error = np.abs(graph(*batch) - expected).max() / (np.abs(expected).max() + 1e-12)
+            if not error <= TOLERANCE:
+                raise BundleError(f"The {name} on {runtime} differs from torch's by {error:.1e}; nothing was written.")
+
+
+def _quantized(graph: bytes) -> bytes:
+    import_onnxruntime()
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(graph)
+        logging.disable(logging.WARNING)  # it advises a pre-processing step that this graph does not need
+        try:
+            quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+        finally:
+            logging.disable(logging.NOTSET)
+        return target.read_bytes()

@@ -1,0 +1,34 @@
+"""The self-contained training report."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.training.calibration import Calibrated
+from waferscreen_model.training.charts import BLUE, ORANGE, chart, page
+from waferscreen_model.training.dataset import Dataset
+from waferscreen_model.training.sampling import Sample
+
+
+def training_report(
+    manifest: Manifest, sample: Sample, data: Dataset, calibrated: Calibrated, losses: Mapping[str, Sequence[float]]
+) -> bytes:
+    limit, figures = manifest.calibration.threshold, dict[str, str]()
+    for name, curve in losses.items():
+        with chart(figures, f"Loss of the {name}", "step", "mean squared error") as axes:
+            axes.plot(curve, color=BLUE, linewidth=0.8)
+    with chart(figures, "Out-of-sample scores of the training dies", "score", "dies") as axes:
+        top = min(calibrated.scores.max(), 3 * limit - 2 * calibrated.scores.min())
+        axes.hist(np.minimum(calibrated.scores, top), bins=60, color=BLUE, histtype="stepfilled")
+        axes.axvline(limit, color=ORANGE, label="threshold")
+    dies = np.bincount(calibrated.wafer_of_die)
+    screened = np.bincount(calibrated.wafer_of_die, calibrated.scores > limit)
+    used = np.flatnonzero(dies)
+    with chart(figures, "Yield loss by held-out wafer", "wafer, as numbered in the table", "screened (%)") as axes:
+        axes.plot(np.arange(len(used)) + 1, 100 * screened[used] / dies[used], "o", color=BLUE)
+        axes.axhline(100 * (1 - manifest.target_yield), color=ORANGE, label="target")
+        axes.set_ylim(bottom=0)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    wafers = [(data.wafers[index], int(dies[index]), screened[index] / dies[index]) for index in used]
+    return page("training.html", manifest=manifest, sample=sample, data=data, figures=figures, wafers=wafers)

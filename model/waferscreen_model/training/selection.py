@@ -1,0 +1,66 @@
+"""Chooses the tests to learn from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from waferscreen_model.errors import InputError
+from waferscreen_model.programs import compile_pattern
+from waferscreen_model.scoring.alignment import plain_name
+from waferscreen_model.training.bookkeeping import bookkeeping
+from waferscreen_model.training.presets import Preset
+from waferscreen_model.wafer import Wafer
+
+_MIN_RESULTS = 30
+_MIN_SHARED_TESTS = 0.5
+
+
+@dataclass(frozen=True)
+class TestChoice:
+    only: str | None = None
+    exclude: str | None = None
+    keep: str | None = None
+
+
+def all_tests(wafers: Sequence[Wafer]) -> tuple[str, ...]:
+    """In flow order, as the wafer with the most tests has it."""
+    widest = max(wafers, key=lambda wafer: len(wafer.tests))
+    usual = {plain_name(name) for name in widest.tests}
+    for wafer in wafers:
+        if wafer.tests != widest.tests and len(usual & set(map(plain_name, wafer.tests))) < _MIN_SHARED_TESTS * len(
+            wafer.tests
+        ):
+            raise InputError(f"{wafer.name} shares few tests with {widest.name.lower()}; train one product at a time.")
+    others = (name for wafer in wafers if wafer.tests != widest.tests for name in wafer.tests)
+    return (*widest.tests, *{plain_name(name): name for name in others if plain_name(name) not in usual}.values())
+
+
+def leave_out(wafers: Sequence[Wafer], choice: TestChoice, preset: Preset) -> dict[str, str]:
+    """The tests not to use, with the reason. The wafers all have the same tests."""
+    tests, dies = wafers[0].tests, sum(map(len, wafers))
+    only, exclude, keep = (_matcher(getattr(choice, name), name) for name in ("only", "exclude", "keep"))
+    results = sum(np.count_nonzero(~np.isnan(wafer.values), axis=0) for wafer in wafers)
+    logged = {} if preset.as_published else bookkeeping(wafers)
+    reasons = {}
+    for name, count in zip(tests, np.asarray(results).tolist(), strict=True):
+        if only and not only.search(name):
+            reasons[name] = "not matched by --only"
+        elif exclude and exclude.search(name):
+            reasons[name] = "matched by --exclude"
+        elif count < min(_MIN_RESULTS, dies):
+            reasons[name] = f"only {count} results"
+        elif keep and keep.search(name):
+            continue
+        elif count < (1 - preset.max_missing_share) * dies:
+            reasons[name] = f"missing for {1 - count / dies:.0%} of the dies"
+        elif name in logged:
+            reasons[name] = f"bookkeeping: {logged[name]}"
+    if len(reasons) == len(tests):
+        raise InputError(f"None of the {len(tests):,} tests is left to train on ({tests[0]}: {reasons[tests[0]]}).")
+    return reasons
+
+
+def _matcher(pattern: str | None, option: str) -> re.Pattern[str] | None:
+    return None if pattern is None else compile_pattern(pattern, f"--{option}")

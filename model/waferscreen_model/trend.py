@@ -1,0 +1,104 @@
+"""The part of a test's results that a die's site and place on the wafer explain."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from waferscreen_model.compiled import vector_kernel
+from waferscreen_model.wafer import Doubles, Floats, Mask, Wafer
+
+_MIN_SITE_DIES = 12
+_MIN_SURFACE_DIES = 100
+_MAX_PASSES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """Least squares on an offset per site and a quadratic surface.
+
+    Every test is fitted with the same dies, so an exact relation between tests (a difference, a mean) survives.
+    """
+
+    basis: Floats  # (terms, dies)
+    projector: Floats  # (terms, dies): a row of results to the terms' coefficients
+    inflation: Floats  # (dies,): makes up for the share of its own noise that a die gives to the fit
+
+    @classmethod
+    def over(cls, dies: Wafer, trusted: Mask) -> Self:
+        basis = np.array([np.ones(len(dies)), *_site_terms(dies, trusted), *_surface_terms(dies, trusted)])
+        projector = np.linalg.pinv((basis * trusted).T, rcond=1e-6)
+        leverage = np.minimum((basis * projector).sum(axis=0), 0.5)
+        return cls(*(np.ascontiguousarray(part, np.float32) for part in (basis, projector, (1 - leverage) ** -0.5)))
+
+    @classmethod
+    def none(cls, dies: int) -> Self:
+        return cls(np.empty((0, dies), np.float32), np.empty((0, dies), np.float32), np.ones(dies, np.float32))
+
+    def remove(self, rows: Floats, missing: Mask, limits: Floats) -> None:
+        """Subtract each row's trend in place. A value beyond the row's limit pulls no harder than one at it."""
+        if len(self.basis):
+            _remove(rows, missing, limits, self.basis, self.projector)
+
+
+def _site_terms(dies: Wafer, trusted: Mask) -> list[Mask]:
+    sites, counts = np.unique(dies.site[trusted], return_counts=True)
+    large = sites[counts >= _MIN_SITE_DIES]
+    # Small sites share the intercept. Too few of them to fit one, they share the first large site's.
+    if counts[counts < _MIN_SITE_DIES].sum() < _MIN_SITE_DIES:
+        large = large[1:]
+    return [dies.site == site for site in large]
+
+
+def _surface_terms(dies: Wafer, trusted: Mask) -> list[Doubles]:
+    located = dies.located
+    if (located & trusted).sum() < _MIN_SURFACE_DIES:
+        return []
+    x, y = (located * (axis - axis[located].mean()) / (axis[located].std() or 1) for axis in (dies.die_x, dies.die_y))
+    return [x, y, x * x, x * y, y * y]
+
+
+@vector_kernel
+def _remove(rows: Floats, missing: Mask, limits: Floats, basis: Floats, projector: Floats) -> None:
+    dies = rows.shape[1]
+    pull = np.empty(dies, np.float32)
+    for test in range(len(rows)):
+        row, gaps, limit = rows[test], missing[test], limits[test]
+        for _ in range(_MAX_PASSES):
+            width = limit
+            # Most dies beyond the limit means that the row as a whole is off, so take a longer stride.
+            while _clip(row, width, pull) > 0.4 * dies:
+                width *= np.float32(3)
+            step = _subtract_fit(row, pull, basis, projector)
+            absent = 0
+            for die in range(dies):
+                row[die] = np.float32(0) if gaps[die] else row[die]
+                absent += gaps[die]
+            # With nothing clipped and nothing absent one pass is exact; otherwise the step overstates what is left.
+            if step * (absent + _clip(row, limit, pull) + (width > limit) * dies) <= 0.002 * limit * dies:
+                break
+
+
+@vector_kernel
+def _clip(row: Floats, limit: np.float32, out: Floats) -> int:
+    beyond = 0
+    for die in range(len(row)):
+        value = row[die]
+        out[die] = limit if value > limit else (-limit if value < -limit else value)
+        beyond += abs(value) > limit
+    return beyond
+
+
+@vector_kernel
+def _subtract_fit(row: Floats, pull: Floats, basis: Floats, projector: Floats) -> float:
+    """Returns the largest coefficient."""
+    largest = 0.0
+    for term in range(len(basis)):
+        weights, shape = projector[term], basis[term]
+        coefficient = np.float32(0)
+        for die in range(len(row)):
+            coefficient += weights[die] * pull[die]
+        for die in range(len(row)):
+            row[die] -= coefficient * shape[die]
+        largest = max(largest, abs(float(coefficient)))
+    return largest

@@ -1,0 +1,74 @@
+"""`waferscreen train`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files
+from waferscreen_model.errors import InputError
+
+if TYPE_CHECKING:
+    from waferscreen_model.scoring.manifest import Manifest
+
+commands = typer.Typer()
+
+
+def _regex(text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="REGEX", help=text)
+    return option
+
+
+@commands.command()
+def train(
+    files: Files,
+    product: Annotated[str, typer.Option(help="One device at one test insertion.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder.")],
+    preset: Annotated[Literal["default", "paper"], typer.Option(help="`paper` is the published recipe.")] = "default",
+    target_yield: Annotated[float, typer.Option("--yield", help="The share of healthy dies to pass.")] = 0.95,
+    only: Annotated[str | None, _regex("Use only tests whose names match.")] = None,
+    exclude: Annotated[str | None, _regex("Leave out tests whose names match.")] = None,
+    keep: Annotated[str | None, _regex("Bring back tests that were left out automatically.")] = None,
+    programs: Annotated[str | None, _regex("The part of a test's name that names its program.")] = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 42,
+    column: Columns = None,
+    good_bin: GoodBins = None,
+    unique_part_ids: UniquePartIds = False,
+    decimal: Decimal = None,
+) -> None:
+    """Learn healthy silicon from tester-passed dies and write a model."""
+    with train_extra():
+        from waferscreen_model.training import trainer
+        from waferscreen_model.training.selection import TestChoice
+
+    wafers = read_files(files, column, good_bin, unique_part_ids, decimal)
+    tests = TestChoice(only, exclude, keep)
+    options = trainer.TrainingOptions(product, preset, target_yield, seed, tests, programs, device, progress=True)
+    describe(trainer.train(wafers, out, options), out)
+
+
+@contextmanager
+def train_extra() -> Iterator[None]:
+    """Around imports that a serving install lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'This command needs {error.name}: install with `pip install ".[train]"`.') from error
+
+
+def describe(manifest: "Manifest", out: Path) -> None:
+    calibration = manifest.calibration
+    typer.echo(
+        f"Model {manifest.version} of {manifest.product}: {len(manifest.tests):,} tests "
+        f"({len(manifest.left_out):,} left out), {manifest.training_dies:,} dies.\n"
+        f"Threshold {calibration.threshold:.3f} for a yield of {manifest.target_yield:.1%} (90% interval "
+        f"{calibration.yield_low:.1%} to {calibration.yield_high:.1%}), holding out {calibration.held_out}."
+    )
+    if calibration.held_out == "dies" and manifest.training_wafers < 4:
+        typer.echo("Fewer than four wafers cannot show how wafers differ: new ones may lose more.")
+    if manifest.failures:
+        typer.echo(f"Confirmed failures: {manifest.failures.note}")
+    typer.echo(f"Written to {out}; the report is {out / 'report.html'}.")
