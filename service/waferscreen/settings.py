@@ -27,7 +27,7 @@ class Settings(BaseSettings):
     max_lots_in_work: PositiveInt = 4
     max_lots_waiting: int = Field(default=32, ge=0)
     max_wait_seconds: PositiveFloat = 30
-    work_memory_mb: PositiveInt = 2048
+    work_memory_mb: PositiveInt = 4096
     cache_mb: PositiveInt = 8192
     shutdown_seconds: PositiveInt = 120
 

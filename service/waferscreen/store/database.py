@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -14,6 +14,10 @@ from waferscreen_model.errors import InputError
 
 _log = logging.getLogger(__name__)
 
+Row: TypeAlias = sa.Row[*tuple[Any, ...]]
+Query: TypeAlias = sa.Select[*tuple[Any, ...]]
+
+_DRIVERS = {"postgresql": "postgresql+psycopg", "postgres": "postgresql+psycopg", "sqlite": "sqlite"}
 _POSTGRES_OPTIONS = {
     "connect_timeout": "5",
     "tcp_user_timeout": "30000",
@@ -75,9 +79,6 @@ def _parse(url: str) -> sa.URL:
         return parsed.set(drivername=_DRIVERS[parsed.get_backend_name()])
     except (sa.exc.ArgumentError, KeyError, ValueError):
         raise InputError("WAFERSCREEN_DATABASE_URL must be postgresql://USER@HOST/NAME or sqlite:///PATH.") from None
-
-
-_DRIVERS = {"postgresql": "postgresql+psycopg", "postgres": "postgresql+psycopg", "sqlite": "sqlite"}
 
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:

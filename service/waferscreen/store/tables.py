@@ -1,4 +1,4 @@
-"""The schema. Only `products`, `lots`, `wafers`, `keys`, the counters and the dies' current results are ever updated."""
+"""The schema. The migration makes the tables of history append-only, and defines the views."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -48,7 +48,7 @@ Json = sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgr
 FLAGGED = sa.text("decision <> 'pass'")
 NAMED = sa.text("part_id IS NOT NULL")
 DIE_ORDER = ("scored_at", "wafer_id", "die_row")
-COUNTS = ("dies", "passed", "screened", "failed", "unscored", "shipped")
+COUNTS = ("dies", "passed", "screened", "failed", "unscored")
 
 metadata = sa.MetaData()
 
@@ -197,7 +197,7 @@ revisions = sa.Table(
     *_required(sa.Text, "cause", "runtime", "software_version"),
     _link("model_id", "models.id"),
     _link("recipe_id", "recipes.id"),
-    *_required(sa.Integer, "piece_count", "holds_since", *COUNTS[:-1]),
+    *_required(sa.Integer, "piece_count", "holds_since", *COUNTS),
     *_required(sa.Double, "threshold", "target_yield"),
     *_required(sa.Boolean, "located"),
     *_required(Json, "summary", "setup"),
@@ -274,4 +274,8 @@ issued_maps = sa.Table(
     *_required(sa.LargeBinary, "content", "good"),
     *_signature(),
     sa.UniqueConstraint("wafer_id", "sequence", "format"),
+)
+
+current_revisions = wafers.join(
+    revisions, (revisions.c.wafer_id == wafers.c.id) & (revisions.c.number == wafers.c.revision)
 )

@@ -1,0 +1,90 @@
+import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Annotated
+
+import pyarrow as pa
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+from pydantic import ConfigDict
+
+from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
+from waferscreen.api.replies import attachment
+from waferscreen.core import dies, explaining, failures
+from waferscreen.core.dispositions import DispositionRequest, dispose
+from waferscreen.core.paging import Paging
+from waferscreen.core.records import Page
+from waferscreen.core.shipping import Disposition
+from waferscreen.formats.tables import write_csv
+from waferscreen.store.search import DieFilter
+
+router = APIRouter(tags=["dies"])
+_DIE = "/wafers/{wafer_id}/dies/{row}"
+
+
+class ExportQuery(DieFilter):
+    # A misspelt filter would otherwise match everything.
+    model_config = ConfigDict(extra="forbid")
+
+
+class DieQuery(Paging, ExportQuery):
+    pass
+
+
+@router.get("/dies")
+def list_dies(service: TheService, caller: TheCaller, query: Annotated[DieQuery, Query()]) -> Page[dies.StoredDie]:
+    """Each die's current result, the most recently scored wafer first."""
+    return dies.list_dies(service, caller, query, query)
+
+
+@router.get("/dies.csv", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
+def export_dies(service: TheService, caller: TheCaller, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:
+    """Every match as CSV, in which no cell can run as a formula."""
+    tables = dies.export_dies(service, caller, query)
+    # The first is fetched here, while a refusal can still be a proper reply.
+    return StreamingResponse(_csv(chain([next(tables)], tables)), headers=attachment("dies.csv"), media_type="text/csv")
+
+
+@router.get(_DIE)
+def get_die(service: TheService, caller: TheCaller, wafer_id: Id, row: Id) -> dies.DieDetail:
+    """A die's result, neighbours, history, dispositions and confirmed failures."""
+    return dies.get_die(service, caller, wafer_id, row)
+
+
+@router.get(_DIE + "/explanation")
+def explain_die(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, revision: RevisionNumber = None
+) -> explaining.DieExplanation:
+    """Measured against expected values for every test, for any scored die."""
+    return explaining.explain_die(service, caller, wafer_id, row, revision)
+
+
+@router.get(_DIE + "/reconstruction")
+def reconstruct_die(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, revision: RevisionNumber = None
+) -> explaining.DieReconstruction:
+    """The die after reverse diffusion, with each test's residual."""
+    return explaining.reconstruct_die(service, caller, wafer_id, row, revision)
+
+
+@router.post(_DIE + "/dispositions", status_code=201)
+def dispose_of_die(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, body: DispositionRequest
+) -> Disposition:
+    """Release or scrap a die."""
+    return dispose(service, caller, wafer_id, row, body)
+
+
+@router.post(_DIE + "/failures", status_code=201)
+def record_failure(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, body: failures.FailureReport
+) -> failures.Recorded:
+    """Record that the die was confirmed bad."""
+    return failures.record_failure(service, caller, wafer_id, row, body)
+
+
+def _csv(tables: Iterable[pa.Table]) -> Iterator[bytes]:
+    for index, table in enumerate(tables):
+        stream = io.BytesIO()
+        write_csv(table, stream, header=index == 0)
+        yield stream.getvalue()

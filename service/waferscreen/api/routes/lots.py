@@ -1,0 +1,47 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import ConfigDict
+
+from waferscreen.api.parameters import Accept, Id, TheCaller, TheService
+from waferscreen.api.replies import TABLE_CONTENT, table_reply
+from waferscreen.core import lots, rescoring
+from waferscreen.core.paging import Paging
+from waferscreen.core.receipts import WaferReceipt
+from waferscreen.core.records import Listing, Page
+
+router = APIRouter(prefix="/lots", tags=["lots"])
+
+
+class LotQuery(Paging, lots.LotFilter):
+    model_config = ConfigDict(extra="forbid")
+
+
+@router.get("")
+def list_lots(service: TheService, caller: TheCaller, query: Annotated[LotQuery, Query()]) -> Page[lots.LotRecord]:
+    """Those with a held wafer first, then the most recently changed."""
+    return lots.list_lots(service, caller, query, query)
+
+
+@router.get("/{lot_id}")
+def get_lot(service: TheService, caller: TheCaller, lot_id: Id) -> lots.LotDetail:
+    """Its wafers, the tests behind its screens, and its loss by cause and by site."""
+    return lots.get_lot(service, caller, lot_id)
+
+
+@router.get("/{lot_id}/stack", response_model=dict[str, list[int]], responses={200: TABLE_CONTENT})
+def get_stacked_map(service: TheService, caller: TheCaller, lot_id: Id, accept: Accept = "") -> Response:
+    """Counts by position over the lot's wafers, with a list for each column."""
+    return table_reply(accept, lots.stacked_map(service, caller, lot_id))
+
+
+@router.post("/{lot_id}/close")
+def close_lot(service: TheService, caller: TheCaller, lot_id: Id) -> Listing[WaferReceipt]:
+    """Apply Z-PAT, now that every wafer is in."""
+    return Listing(items=rescoring.close_lot(service, caller, lot_id))
+
+
+@router.post("/{lot_id}/rescore")
+def rescore_lot(service: TheService, caller: TheCaller, lot_id: Id) -> Listing[WaferReceipt]:
+    """Screen its wafers again with the product's active model and current recipe."""
+    return Listing(items=rescoring.rescore_lot(service, caller, lot_id))

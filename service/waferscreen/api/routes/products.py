@@ -1,0 +1,115 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import HTMLResponse
+
+from waferscreen.api.parameters import Limit, TheCaller, TheService
+from waferscreen.api.uploads import documented_body, with_files
+from waferscreen.core import failures, models, products, recipes
+from waferscreen.core.intake import Received
+from waferscreen.core.paging import Paging
+from waferscreen.core.records import Listing, Page
+from waferscreen.formats.options import UPLOAD_LIMITS
+from waferscreen.recipe import Recipe
+from waferscreen.store.bundles import MAX_BUNDLE_BYTES
+from waferscreen_model.errors import InputError
+
+router = APIRouter(prefix="/products", tags=["products"])
+
+# The report came with the bundle, so it may neither run scripts nor fetch anything.
+REPORT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"}
+
+
+@router.get("")
+def list_products(service: TheService, caller: TheCaller) -> Listing[products.Product]:
+    return Listing(items=products.list_products(service, caller))
+
+
+@router.get("/{product}/recipe")
+def get_recipe(service: TheService, caller: TheCaller, product: str) -> recipes.RecipeVersion:
+    return recipes.list_recipes(service, caller, product)[0]
+
+
+@router.put("/{product}/recipe")
+def set_recipe(service: TheService, caller: TheCaller, product: str, body: Recipe) -> recipes.RecipeVersion:
+    """Replace the recipe with a new version. Stored wafers keep theirs until they are rescored."""
+    return recipes.set_recipe(service, caller, product, body)
+
+
+@router.get("/{product}/recipes")
+def list_recipes(service: TheService, caller: TheCaller, product: str) -> Listing[recipes.RecipeVersion]:
+    return Listing(items=recipes.list_recipes(service, caller, product))
+
+
+@router.get("/{product}/models")
+def list_models(service: TheService, caller: TheCaller, product: str) -> Listing[models.ModelVersion]:
+    return Listing(items=models.list_models(service, caller, product))
+
+
+@router.post("/{product}/models", status_code=201, openapi_extra=documented_body("application/zip"))
+async def upload_model(service: TheService, caller: TheCaller, request: Request, product: str) -> models.ModelVersion:
+    """Check and keep a zip of a model folder. It is not used until it is activated."""
+    caller.require("administer", product)
+
+    def upload(received: list[Received]) -> models.ModelVersion:
+        if len(received) > 1:
+            raise InputError("Send the model folder as one zip file.")
+        return models.upload_model(service, caller, received[0].path, product)
+
+    return await with_files(request, MAX_BUNDLE_BYTES, "bundle.zip", upload)
+
+
+@router.post("/{product}/models/{version}/activate")
+def activate_model(
+    service: TheService, caller: TheCaller, product: str, version: str, advisory_only: bool | None = None
+) -> models.ModelVersion:
+    """Warm the version, then swap to it. `advisory_only`, if given, is set in the recipe in the same step."""
+    return models.activate(service, caller, product, version, advisory_only)
+
+
+@router.get("/{product}/models/{version}/report", response_class=HTMLResponse)
+def get_training_report(service: TheService, caller: TheCaller, product: str, version: str) -> HTMLResponse:
+    return HTMLResponse(models.training_report(service, caller, product, version), headers=REPORT_HEADERS)
+
+
+@router.post("/{product}/rollback")
+def roll_back(service: TheService, caller: TheCaller, product: str) -> models.ModelVersion:
+    """Go back to the version that was active before this one."""
+    return models.roll_back(service, caller, product)
+
+
+@router.get("/{product}/activations")
+def list_activations(service: TheService, caller: TheCaller, product: str) -> Listing[models.Activation]:
+    return Listing(items=models.list_activations(service, caller, product))
+
+
+@router.get("/{product}/yield")
+def get_realized_yield(
+    service: TheService, caller: TheCaller, product: str, limit: Limit = 500
+) -> Listing[models.LotYield]:
+    """Realized against calibrated yield for the latest lots, oldest first."""
+    return Listing(items=models.realized_yield(service, caller, product, limit))
+
+
+@router.get("/{product}/failures")
+def list_failures(
+    service: TheService, caller: TheCaller, product: str, paging: Annotated[Paging, Query()]
+) -> Page[failures.Failure]:
+    return failures.list_failures(service, caller, product, paging)
+
+
+@router.post("/{product}/failures", status_code=201, openapi_extra=documented_body("text/csv"))
+async def record_failures(
+    service: TheService,
+    caller: TheCaller,
+    request: Request,
+    product: str,
+    report: Annotated[failures.FailureReport, Query()],
+) -> failures.Recorded:
+    """Record confirmed failures from a table of their id columns: all of them, or none."""
+    caller.require("decide", product)
+
+    def record(received: list[Received]) -> failures.Recorded:
+        return failures.record_failures(service, caller, product, [one.upload for one in received], report)
+
+    return await with_files(request, UPLOAD_LIMITS.text_bytes, "failures", record)

@@ -1,0 +1,45 @@
+"""Cursors: a row's place in an order, as opaque text."""
+
+import base64
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field, TypeAdapter
+from pydantic_core import to_json
+
+from waferscreen.store.database import Query, Row
+from waferscreen_model.errors import InputError
+
+
+class Paging(BaseModel):
+    limit: Annotated[int, Field(ge=1, le=10_000)] = 100
+    cursor: str | None = None
+
+    def place(self, shape: TypeAdapter[Any]) -> Any:
+        if not self.cursor:
+            return None
+        try:
+            return shape.validate_json(base64.urlsafe_b64decode(self.cursor + "=="))
+        except ValueError:
+            raise InputError("The cursor is not one that this route gave; start again without it.") from None
+
+
+def cursor_at(place: Sequence[Any]) -> str:
+    return base64.urlsafe_b64encode(to_json(place)).decode().rstrip("=")
+
+
+def descending_page(
+    connection: sa.Connection,
+    query: Query,
+    order: Sequence[sa.Column[Any]],
+    shape: TypeAdapter[Any],
+    paging: Paging,
+) -> tuple[Sequence[Row], str | None]:
+    """The rows after the cursor, and the next cursor. `shape` is the type of a tuple of the `order` columns."""
+    if place := paging.place(shape):
+        query = query.where(sa.tuple_(*order) < place)
+    rows = connection.execute(query.order_by(*map(sa.desc, order)).limit(paging.limit + 1)).all()
+    if len(rows) <= paging.limit:
+        return rows, None
+    return rows[:-1], cursor_at([rows[-2]._mapping[column] for column in order])

@@ -1,0 +1,56 @@
+"""Each product's recipe, in numbered versions that are never changed."""
+
+import sqlalchemy as sa
+
+from waferscreen.core import audit
+from waferscreen.core.callers import Caller
+from waferscreen.core.products import active_model, current_recipe, find_product
+from waferscreen.core.records import Signed
+from waferscreen.core.service import Service
+from waferscreen.recipe import Recipe
+from waferscreen.store.tables import products, recipes
+
+
+class RecipeVersion(Signed):
+    product: str
+    version: int
+    recipe: Recipe
+
+
+def list_recipes(service: Service, caller: Caller, product: str) -> list[RecipeVersion]:
+    """Newest first."""
+    caller.require("read results", product)
+    with service.database.reading() as connection:
+        find_product(connection, product)
+        query = recipes.select().where(recipes.c.product == product).order_by(recipes.c.version.desc())
+        return [RecipeVersion.of(row) for row in connection.execute(query)]
+
+
+def set_recipe(service: Service, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
+    """New wafers use it; stored ones keep theirs until they are rescored."""
+    caller.require("decide", product)
+    with service.database.reading() as connection:
+        model = active_model(connection, product)
+    if model and recipe.target_yield is not None:
+        service.bundles.load(model).threshold(recipe.target_yield)
+    with service.database.writing() as connection:
+        find_product(connection, product, lock=True)
+        return revise_recipe(connection, caller, product, recipe)
+
+
+def revise_recipe(connection: sa.Connection, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
+    """The product must be locked. An unchanged recipe makes no new version."""
+    current = current_recipe(connection, product)
+    if current.recipe == recipe:
+        return RecipeVersion.of(connection.execute(recipes.select().where(recipes.c.id == current.id)).one())
+    return append_recipe(connection, caller, product, current.version + 1, recipe)
+
+
+def append_recipe(
+    connection: sa.Connection, caller: Caller, product: str, version: int, recipe: Recipe
+) -> RecipeVersion:
+    values = {"product": product, "version": version, "recipe": recipe.model_dump(mode="json")}
+    row = connection.execute(recipes.insert().values(**values, created_by=caller.name).returning(recipes)).one()
+    connection.execute(products.update().where(products.c.name == product).values(recipe_version=version))
+    audit.record(connection, caller, "recipe.set", product, version=version)
+    return RecipeVersion.of(row)

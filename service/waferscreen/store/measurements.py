@@ -1,0 +1,87 @@
+"""Gets a stored wafer's measurements back from the files that were submitted."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from waferscreen.formats import codec
+from waferscreen.formats.files import replacing
+from waferscreen.formats.merging import merge
+from waferscreen.formats.options import ReadOptions
+from waferscreen.formats.reading import Upload, read
+from waferscreen.store.files import Files
+from waferscreen.store.history import Piece, Revision
+from waferscreen_model.wafer import Wafer
+
+
+def stored_options(options: ReadOptions) -> dict[str, Any]:
+    """The options that decide what a file means, as JSON."""
+    fields = asdict(options)
+    return {name: fields[name] for name in ("columns", "good_bins", "unique_part_ids", "decimal", "lot_key", "wf_key")}
+
+
+class Measurements:
+    """Decodes a submission on first need, not on arrival, since most are never opened again.
+
+    The decoded wafers are a local cache of at most `cache_bytes`, which can be deleted at any time.
+    """
+
+    def __init__(self, files: Files, cache: Path, cache_bytes: int) -> None:
+        self._files, self._cache, self._cache_bytes = files, cache, cache_bytes
+        self._software_version = version("waferscreen")
+        # A submission is decoded whole, so only one may be in memory.
+        self._decoding = threading.Lock()
+
+    def merged(self, revision: Revision) -> Wafer:
+        first, *later = revision.pieces
+        wafer = self.piece(first)
+        for piece in later:
+            wafer = continued(wafer, self.piece(piece), first)
+        return wafer
+
+    def piece(self, piece: Piece) -> Wafer:
+        if (wafer := self._cached(piece)) is not None:
+            return wafer
+        with self._decoding:
+            wafer = self._cached(piece)
+            return self._decode(piece) if wafer is None else wafer
+
+    def _path(self, submission_id: str, position: int) -> Path:
+        return self._cache / f"{self._software_version}-{submission_id}-{position}.wafer"
+
+    def _cached(self, piece: Piece) -> Wafer | None:
+        path = self._path(piece.submission_id, piece.position)
+        with suppress(FileNotFoundError), path.open("rb") as stream:
+            os.utime(path)
+            return codec.load(stream)
+        return None
+
+    def _decode(self, piece: Piece) -> Wafer:
+        options = ReadOptions(**piece.read_options | {"good_bins": tuple(piece.read_options["good_bins"])})
+        with ExitStack() as stack:
+            uploads = [Upload(stack.enter_context(self._files.fetch(file.sha256)), file.name) for file in piece.files]
+            wafers = read(uploads, options)
+            with suppress(OSError):  # A full disk only makes the next look slower.
+                self._keep(piece.submission_id, wafers)
+            return wafers[piece.position]
+
+    def _keep(self, submission_id: str, wafers: Sequence[Wafer]) -> None:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        for position, wafer in enumerate(wafers):
+            with replacing(self._path(submission_id, position)) as stream:
+                codec.dump(wafer, stream)
+        kept_bytes = 0
+        for entry in sorted(os.scandir(self._cache), key=lambda entry: -entry.stat().st_mtime):
+            kept_bytes += entry.stat().st_size
+            if kept_bytes > self._cache_bytes:
+                Path(entry).unlink()
+
+
+def continued(wafer: Wafer, later: Wafer, first: Piece) -> Wafer:
+    """The wafer's first piece fixes whether part ids are unique, so that no die ever changes its row."""
+    return merge([wafer, later], first.read_options["unique_part_ids"])
