@@ -74,8 +74,10 @@ def _program_changes(changes: ProgramChanges, recipe: Recipe) -> Iterator[Hold]:
 
 def _shifted(drift: Drift, tests: Sequence[str], limits: RuleLimits) -> Iterator[Hold]:
     moved, far = drift.moved, np.abs(drift.wanders) > limits.shift_wanders
-    if far.any() or (moved.sum() > 1 and (drift.share(moved) or 0) >= limits.shifted_share):
-        names = [f"{tests[test]} by {drift.sigmas[test]:+.1f} sigma" for test in drift.worst_first(moved | far)]
+    many = moved.sum() > 1 and (drift.share(moved) or 0) >= limits.shifted_share
+    if many or far.any() or (drift.is_broad and limits.shifted_share <= 0.5):
+        worst = drift.worst_first((drift.drifted if drift.is_broad else moved) | far)
+        names = [f"{tests[test]} by {drift.sigmas[test]:+.1f} sigma" for test in worst]
         yield Hold(cause="shifted", message=f"The wafer has shifted as a whole from training: {_listed(names)}.")
 
 

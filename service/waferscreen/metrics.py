@@ -110,7 +110,7 @@ class Metrics:
 
 
 class _Products(Collector):
-    """Each product's model, and its drift over the last lots: counted in lots, so that the floor's pace is no matter."""
+    """Each product's model, and its drift over the last few lots, however fast or slowly they come."""
 
     def __init__(self, expect: Callable[[str], None]) -> None:
         self.active: Callable[[], Mapping[str, str]] = dict

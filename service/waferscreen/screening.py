@@ -1,8 +1,8 @@
 """Screen a wafer: score it, apply the rules and find the holds. The command, the POST route and replay share this."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from waferscreen_model.rules.spatial import Positions, failing_positions
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Ints, Mask, Wafer
 
-__all__ = ["Positions", "WaferResult", "close_lot", "screen", "zpat_positions"]
+__all__ = ["Positions", "WaferResult", "close_lots", "screen", "warm_up", "zpat_positions"]
 
 StageTimer = Callable[[str], AbstractContextManager[object]]
 
@@ -31,8 +31,15 @@ def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullc
         strictness = Strictness(limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas)
         findings = apply_rules(aligned, model.baseline, strictness)
         holds = find_holds(aligned, scores, findings, recipe, expects_verdicts=manifest.has_verdicts)
-    dies = replace(wafer, tests=(), values=np.empty((len(wafer), 0), np.float32), specs={})
+    dies = wafer.without_results()
     return WaferResult(dies, manifest.product, manifest.version, model.tests, recipe, scores, findings, holds)
+
+
+def warm_up(model: Model) -> None:
+    """Compile or load the rules' loops, so that the first lot does not wait for them."""
+    die_y, die_x = np.mgrid[:6, :6].reshape(2, -1)
+    values = np.zeros((len(die_x), len(model.tests)), np.float32, order="F")
+    apply_rules(Wafer.of(values, model.tests, die_x=die_x, die_y=die_y), model.baseline, Strictness())
 
 
 def zpat_positions(recipe: Recipe, wafers: Iterable[tuple[Ints, Ints, Mask]]) -> Positions:
@@ -40,7 +47,11 @@ def zpat_positions(recipe: Recipe, wafers: Iterable[tuple[Ints, Ints, Mask]]) ->
     return failing_positions(wafers, recipe.limits.zpat_share)
 
 
-def close_lot(results: Sequence[WaferResult]) -> list[WaferResult]:
-    """Apply Z-PAT to the results of all of one lot's wafers."""
-    maps = [(result.dies.die_x, result.dies.die_y, ~result.dies.passed) for result in results]
-    return [result.with_zpat(zpat_positions(result.recipe, maps)) for result in results]
+def close_lots(results: Sequence[WaferResult]) -> list[WaferResult]:
+    """Apply Z-PAT to whole lots, each under one recipe, keeping the order of the wafers."""
+    lots = defaultdict(list)
+    for result in results:
+        lots[result.dies.lot_key].append((result.dies.die_x, result.dies.die_y, ~result.dies.passed))
+    recipes = {result.dies.lot_key: result.recipe for result in results}
+    positions = {lot_key: zpat_positions(recipes[lot_key], maps) for lot_key, maps in lots.items()}
+    return [result.with_zpat(positions[result.dies.lot_key]) for result in results]

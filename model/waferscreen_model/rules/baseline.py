@@ -75,7 +75,7 @@ def fit_baseline(wafers: Sequence[Wafer]) -> Baseline:
     judged = [digest for digest in digests if digest.fails.dies]
     has_history = len({digest.lot_key for digest in judged}) >= MIN_LOTS
     return Baseline(
-        np.nan_to_num(_median([digest.resolution for digest in digests])),
+        np.ma.median(np.ma.masked_invalid([digest.resolution for digest in digests]), axis=0).filled(0.0),
         static,
         FailHistory.fit([digest.fails for digest in judged if has_history]),
         _fit_drift(digests, rng),
@@ -106,15 +106,11 @@ def _resolution(values: Floats) -> Doubles:
     return np.where(np.isfinite(smallest), smallest, np.where((steps == 0).any(axis=1), 0.0, np.nan))
 
 
-def _median(rows: Sequence[Doubles]) -> Doubles:
-    return np.asarray(np.ma.median(np.ma.masked_invalid(np.array(rows)), axis=0).filled(np.nan))
-
-
 def _fit_drift(digests: Sequence[_Digest], rng: np.random.Generator) -> DriftReference:
     centred = np.concatenate([digest.sample - digest.middle.astype(np.float32) for digest in digests])
     return DriftReference.fit(
         np.array([digest.middle for digest in digests]),
-        _median([digest.sigma for digest in digests]),
+        np.array([digest.sigma for digest in digests]),
         len({digest.lot_key for digest in digests}),
         centred[rng.permutation(len(centred))[:_DIRECTION_DIES]],
     )

@@ -1,4 +1,8 @@
-"""How far a wafer's centre lies from the training wafers'. Centring hides this from the model."""
+"""How far a wafer's centre lies from the training wafers'. Centring hides this from the model.
+
+Healthy lots wander, but their tests wander together, along the same directions in which the dies of a wafer differ.
+What is left of a shift without those directions, its *lone* part, is small, so a slight drift shows in it.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,10 +11,12 @@ import numpy as np
 
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask
 
-# The least wander that is assumed between lots, in sigmas of a wafer: a short history always understates it.
-_LEAST_WANDER, _LEAST_LONE_WANDER = 0.5, 0.12
-_MIDDLE_VARIANCE = 1.2
-_OFF_WANDERS = 4.0
+# In sigmas of a wafer: the least wander that is assumed, since a short history understates it.
+_LEAST_WANDER, _LEAST_LONE_WANDER = 0.5, 0.11
+# The variance of a centre that is taken from one die, and of its lone part.
+_SAMPLING, _LONE_SAMPLING = 1.2, 0.6
+_MOVED_WANDERS, _LONE_WANDERS, _BROAD_WANDERS = 4.0, 3.5, 1.5
+_BROAD_TESTS = 10
 _DIRECTIONS = 128
 _CLIP_SIGMAS = 4.0
 
@@ -23,11 +29,12 @@ class Drift:
     wanders: Doubles
     """The same distance, in the standard deviations of healthy wafers' centres."""
     moved_alone: Mask
-    """The test has moved in a way that the tests that usually move with it do not explain."""
+    is_broad: bool
+    """Most tests have moved, none perhaps far, in a way that the process does not move them."""
 
     @property
     def moved(self) -> Mask:
-        return np.abs(self.wanders) > _OFF_WANDERS
+        return np.abs(self.wanders) > _MOVED_WANDERS
 
     @property
     def drifted(self) -> Mask:
@@ -52,21 +59,21 @@ class DriftReference:
     """(directions, tests), each scaled by the root of how much of it is common to many tests."""
 
     @classmethod
-    def fit(cls, middles: Doubles, sigma: Doubles, lots: int, centred_dies: Floats) -> Self:
-        """`middles` is (wafers, tests); `centred_dies` is (dies, tests), less each one's wafer's middle."""
-        centre = _mean(middles)
-        directions = _common_directions(
-            np.nan_to_num(_standardize(centred_dies, sigma).clip(-_CLIP_SIGMAS, _CLIP_SIGMAS))
-        )
-        shifts = _standardize(middles - centre, sigma)
-        lone_wander = _wander(_lone_part(shifts, directions), lots, _LEAST_LONE_WANDER)
-        return cls(centre, sigma, _wander(shifts, lots, _LEAST_WANDER), lone_wander, directions)
+    def fit(cls, middles: Doubles, sigmas: Doubles, lots: int, centred_dies: Floats) -> Self:
+        """`middles` and `sigmas` are (wafers, tests); `centred_dies` is (dies, tests), each less its wafer's middle."""
+        centre, sigma = _mean(middles), _mean(sigmas)
+        directions = _common_directions(_tamed(_standardize(centred_dies, sigma)))
+        shifts = _shift(middles - centre, sigmas, sigma)
+        wander = _wander(shifts, lots, _LEAST_WANDER * (1 + 1 / lots))
+        lone_wander = _wander(_lone_part(shifts, directions), lots, _LEAST_LONE_WANDER * np.sqrt(1 + 1 / lots))
+        return cls(centre, sigma, wander, lone_wander, directions)
 
-    def measure(self, middle: Doubles, count: Doubles) -> Drift:
-        shift = _standardize(middle - self.centre, self.sigma)
-        sampling = _MIDDLE_VARIANCE / np.maximum(count, 1)
-        alone = np.abs(_lone_part(shift, self.directions)) > _OFF_WANDERS * np.sqrt(self.lone_wander**2 + sampling)
-        return Drift(shift, shift / np.sqrt(self.wander**2 + sampling), alone)
+    def measure(self, middle: Doubles, sigma: Doubles, count: Doubles) -> Drift:
+        shift, dies = _shift(middle - self.centre, sigma, self.sigma), np.maximum(count, 1)
+        lone, wander = np.abs(_lone_part(shift, self.directions)), np.sqrt(self.wander**2 + _SAMPLING / dies)
+        alone = lone > _LONE_WANDERS * np.sqrt(self.lone_wander**2 + _LONE_SAMPLING / dies)
+        is_broad = (lone > _BROAD_WANDERS * wander).sum() >= max(_BROAD_TESTS, np.isfinite(shift).sum() / 2)
+        return Drift(shift, shift / wander, alone, bool(is_broad))
 
 
 def _mean(rows: Doubles) -> Doubles:
@@ -74,28 +81,38 @@ def _mean(rows: Doubles) -> Doubles:
     return np.asarray(np.where(np.isfinite(rows), rows, 0).sum(axis=0) / np.where(count, count, np.nan))
 
 
+def _shift(distance: Doubles, own_sigma: Doubles, sigma: Doubles) -> Doubles:
+    """A skewed test widens as it rises. The geometric mean of the two sigmas puts it on a scale that does not."""
+    return _standardize(distance, np.sqrt(sigma * own_sigma.clip(sigma / 4, sigma * 4)))
+
+
 def _standardize(distance: Doubles | Floats, sigma: Doubles) -> Doubles:
     # A test that was always exactly zero has no sigma; any move of it is a large one.
-    return np.asarray(distance / np.maximum(sigma, np.abs(distance) * 1e-6 + 1e-300))
+    return np.asarray(distance / np.maximum(sigma + np.finfo(float).tiny, np.abs(distance) * 1e-6))
+
+
+def _tamed(sigmas: Doubles) -> Floats:
+    return np.nan_to_num(sigmas.clip(-_CLIP_SIGMAS, _CLIP_SIGMAS)).astype(np.float32)
 
 
 def _lone_part(shift: Doubles, directions: Floats) -> Doubles:
-    known = np.nan_to_num(shift.clip(-_CLIP_SIGMAS, _CLIP_SIGMAS)).astype(np.float32)
-    return np.asarray(shift - known @ directions.T @ directions)
+    """Scaled up for a test whose own noise the directions partly absorb."""
+    absorbed = np.einsum("dt,dt->t", directions, directions)
+    return np.asarray((shift - _tamed(shift) @ directions.T @ directions) / np.sqrt(np.maximum(1 - absorbed, 0.1)))
 
 
 def _wander(shifts: Doubles, lots: int, least: float) -> Doubles:
     """The spread to expect of a new lot's wafer, about a centre that was estimated from `lots` lots."""
     seen = np.nan_to_num(np.sqrt(_mean(shifts**2) * ((lots + 1) / (lots - 1) if lots > 1 else 4)))
-    return np.asarray(np.maximum(seen, max(float(np.median(seen)), least * np.sqrt(1 + 1 / max(lots, 1)))))
+    return np.asarray(np.maximum(seen, max(float(np.median(seen)), least)))
 
 
-def _common_directions(dies: Doubles) -> Floats:
-    """Leading principal directions by one round of subspace iteration. Lots differ along them as dies do."""
-    table = dies.astype(np.float32)
-    rank = min(_DIRECTIONS, len(table), table.shape[1] // 2)
-    probe = np.random.default_rng(0).standard_normal((table.shape[1], 2 * rank), dtype=np.float32)
-    basis = np.linalg.qr(table @ (table.T @ np.linalg.qr(table @ probe)[0]))[0]
-    _, singular, directions = np.linalg.svd(basis.T @ table, full_matrices=False)
-    variance = singular[:rank, None] ** 2 / max(len(table), 1)
-    return np.asarray(directions[:rank] * np.sqrt(variance**2 / (variance**2 + 0.25)), np.float32)
+def _common_directions(dies: Floats) -> Floats:
+    """The leading principal directions, by one round of subspace iteration."""
+    rank = min(_DIRECTIONS, len(dies), dies.shape[1] // 2)
+    probe = np.random.default_rng(0).standard_normal((dies.shape[1], 2 * rank), dtype=np.float32)
+    basis = np.linalg.qr(dies @ (dies.T @ np.linalg.qr(dies @ probe)[0]))[0]
+    _, singular, directions = np.linalg.svd(basis.T @ dies, full_matrices=False)
+    variance = singular[:rank, None] ** 2 / max(len(dies), 1)
+    # A direction with less variance than half a test's is noise, and fades out.
+    return np.asarray(directions[:rank] * variance / np.hypot(variance, 0.5), np.float32)

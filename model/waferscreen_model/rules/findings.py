@@ -62,7 +62,9 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
     flags = _gdbn(wafer, strictness.gdbn_share) * np.uint8(Rule.GDBN)
     for rule, tests in worst.items():
         flags[tests != NO_TEST] |= np.uint8(rule)
-    drift = baseline.drift.measure(own.spread.middle[-1], own.spread.count[-1])
+    drift = baseline.drift.measure(
+        own.spread.middle[-1], own.spread.sigma(baseline.resolution)[-1], own.spread.count[-1]
+    )
     excursions = baseline.fails.excursions(FailCounts.of(wafer), strictness.yield_sigmas)
     return Findings(flags, worst, untested, drift, excursions)
 
