@@ -1,0 +1,104 @@
+"""`waferscreen score`: screen tester files with no server or database."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
+from waferscreen_model.errors import InputError
+
+if TYPE_CHECKING:
+    from waferscreen.formats.options import ReadOptions
+    from waferscreen.recipe import Recipe
+
+commands = typer.Typer()
+
+
+@commands.command()
+def score(
+    files: Files,
+    model: Annotated[Path, typer.Option(metavar="DIR", help="A folder that `train` wrote.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The result table: .csv or .parquet.")],
+    recipe: Annotated[Path | None, typer.Option(metavar="FILE", help="The product's recipe: .toml or .json.")] = None,
+    target_yield: Annotated[
+        float | None, typer.Option("--yield", help="The share of healthy dies to pass, in place of the recipe's.")
+    ] = None,
+    runtime: Annotated[
+        Literal["onnx", "onnx-int8", "torchscript"], typer.Option(help="What runs the networks.")
+    ] = "onnx",
+    maps: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write ink maps and pictures here; a notice for a held wafer.")
+    ] = None,
+    whole_lots: Annotated[
+        bool, typer.Option("--close-lots", help="The files hold whole lots, so apply Z-PAT.")
+    ] = False,
+    explain: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Explain each screened die here, as a line of JSON.")
+    ] = None,
+    die: Annotated[
+        str | None,
+        typer.Option(metavar="X,Y|PART", help="Explain this die instead, test by test and with its reconstruction."),
+    ] = None,
+    column: Columns = None,
+    good_bin: GoodBins = None,
+    unique_part_ids: UniquePartIds = False,
+    decimal: Decimal = None,
+) -> None:
+    """Decide for every die whether it ships, and write the result table."""
+    import pyarrow as pa
+
+    from waferscreen.formats.reading import read
+    from waferscreen.formats.results import result_table
+    from waferscreen.formats.tables import table_kind, write_table
+    from waferscreen.offline.explanations import die_explanations, screen_explanations, write_lines
+    from waferscreen.offline.map_folder import write_maps
+    from waferscreen.offline.report import report
+    from waferscreen.screening import close_lots, screen
+    from waferscreen_model.parallel import in_parallel
+    from waferscreen_model.scoring.model import Model
+
+    table_kind(out)
+    _check_outputs(files, out, explain, die)
+    choices = _recipe(recipe, target_yield)
+    loaded = Model.load(model, runtime)
+    wafers = read(files, _merged(choices, read_options(column, good_bin, unique_part_ids, decimal), good_bin))
+    results = list(in_parallel(lambda wafer: screen(loaded, choices, wafer), wafers))
+    if whole_lots:
+        results = close_lots(results)
+    if explain:
+        pairs = zip(wafers, results, strict=True)
+        write_lines(explain, die_explanations(loaded, pairs, die) if die else screen_explanations(loaded, pairs))
+    write_table(pa.concat_tables(map(result_table, results)), out)
+    notes = write_maps(results, maps) if maps else []
+    typer.echo("\n".join([*report(results), *notes, f"Wrote {out}."]))
+
+
+def _check_outputs(files: list[Path], out: Path, explain: Path | None, die: str | None) -> None:
+    if die and not explain:
+        raise InputError("--die needs --explain FILE to write to.")
+    taken = {file.resolve() for file in files}
+    for path in filter(None, (out, explain)):
+        if path.resolve() in taken:
+            raise InputError(f"{path} is named twice and would be overwritten; choose another name for the output.")
+        taken.add(path.resolve())
+
+
+def _recipe(path: Path | None, target_yield: float | None) -> "Recipe":
+    from waferscreen.recipe import Recipe, load_recipe
+
+    recipe = load_recipe(path) if path else Recipe()
+    if target_yield is not None and not 0 < target_yield < 1:
+        raise InputError(f"--yield takes a share between 0 and 1, such as 0.95, and not {target_yield:g}.")
+    return recipe.model_copy(update={"target_yield": target_yield or recipe.target_yield})
+
+
+def _merged(recipe: "Recipe", given: "ReadOptions", good_bins: list[int] | None) -> "ReadOptions":
+    """The command line's options, over the recipe's."""
+    return replace(
+        given,
+        columns={**recipe.columns, **given.columns},
+        good_bins=tuple(good_bins or recipe.good_bins),
+        unique_part_ids=given.unique_part_ids or recipe.unique_part_ids,
+    )

@@ -1,0 +1,1 @@
+"""What the `score` command writes besides the result table."""
