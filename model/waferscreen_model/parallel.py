@@ -1,4 +1,4 @@
-"""Wafers share the cores; the work on one wafer stays on one core, so its numbers never depend on the machine's size."""
+"""Wafers share the cores; one wafer stays on one core, so its numbers never depend on the machine's size."""
 
 import os
 from collections import deque

@@ -95,7 +95,7 @@ def pool(signals: Signals, missing: Mask, tails: Signals, groups: Groups) -> dic
 
 @vector_kernel
 def program_share(rarity: np.float32) -> np.float32:
-    """About the log odds that this test is one of a few in its program that are off. Capped: one test is not several."""
+    """About the log odds that this test is one of a few in its program that are off. Capped: one is not a few."""
     capped = rarity if rarity < np.float32(25) else np.float32(25)
     return np.float32(capped * capped / (capped + np.float32(12)) - np.float32(0.28))
 

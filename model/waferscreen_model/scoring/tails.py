@@ -10,8 +10,8 @@ from waferscreen_model.compiled import fast_log, vector_kernel
 from waferscreen_model.wafer import Floats
 
 Tails = Floats
-"""(rows, TERMS): the middle; the rarity at which the tails start; the edge; then upper and lower start, upper and lower
-scale, upper and lower shape. The edge is far beyond what training saw: past it rarity grows fast, however heavy the tail.
+"""(rows, TERMS): the middle; the rarity at which the tails start; the edge; then then the upper and lower start, scale
+and shape. The edge is far beyond what training saw: past it rarity grows fast, however heavy the tail.
 """
 TERMS = 9
 

@@ -12,7 +12,7 @@ _MIN_VALUES = 20
 
 # Matched against a name's words, joined by spaces. A rise time or a settling time is a measurement and stays.
 _BY_NAME = {
-    "test time": r"test ?(time|duration)|index ?time|(elapsed|exec|execution|run|total|probe) ?time|^(time|t t|elapsed)$",
+    "test time": r"test ?(time|duration)|index ?time|(elapsed|exec\w*|run|total|probe) ?time|^(time|elapsed)$",
     "date or time": r"\b(date|date ?time|time ?stamp|epoch|(yy)?yymmdd|hhmmss|time ?(of )?day)\b",
     "coordinate": r"\b(x|y|xy) ?coord|\bcoord(inate)? (x|y)\b|^(die|chip|prober?) (x|y|row|col|column)$",
 }
@@ -23,7 +23,7 @@ _BY_NAME_IF_WHOLE = {
     "site": r"\bsites?\b(?! \d)",
     "bin": r"^(h|s|hw|sw|hard|soft)? ?bin( (no|num|number))?$",
     "identifier": r"\b(id|uid|ecid|sn|serial|lot|wafer|slot)\b",
-    "counter": r"touch ?down|\b(device|part|dut|die|unit|retest|insertion) (no|nr|num|number|count|counter|cnt|index)\b",
+    "counter": r"touch ?down|\b(device|part|dut|die|unit|retest|insertion) (no|nr|num(ber)?|count(er)?|cnt|index)\b",
 }
 
 

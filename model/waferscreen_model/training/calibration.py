@@ -73,7 +73,7 @@ def calibrate(
 
 
 def _reference_scores(detector: Detector, judge: Judge, wafers: Sequence[Wafer]) -> Doubles:
-    """How healthy dies score when their wafer is too small to be centred. A few wafers cannot show how wafers differ."""
+    """How healthy dies score when their wafer is too small to centre. A few wafers cannot show how wafers differ."""
     if detector.as_published or (len(wafers) < _MIN_WAFERS and any(wafer.wf_key or wafer.lot_key for wafer in wafers)):
         return np.empty(0)
     share = max(_REFERENCE_DIES // len(wafers), 1)

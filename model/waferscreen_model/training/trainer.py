@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import overload
@@ -43,7 +43,7 @@ class TrainingOptions:
     preset: str | Preset = "default"
     target_yield: float = 0.95
     seed: int = 42
-    tests: TestChoice = TestChoice()
+    tests: TestChoice = field(default_factory=TestChoice)
     programs: str | None = None
     device: str = "auto"
     progress: bool = False

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files, read_options
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
+    from waferscreen_model.confirmed import DieId
     from waferscreen_model.scoring.manifest import Manifest
 
 commands = typer.Typer()
+
+Failures = Annotated[Path | None, typer.Option(metavar="FILE", help="Confirmed bad dies, by their id columns.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1)]
 
 
 def _regex(text: str) -> typer.models.OptionInfo:
@@ -33,7 +38,7 @@ def train(
     keep: Annotated[str | None, _regex("Bring back tests that were left out automatically.")] = None,
     programs: Annotated[str | None, _regex("The part of a test's name that names its program.")] = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 42,
+    seed: Seed = 42,
     column: Columns = None,
     good_bin: GoodBins = None,
     unique_part_ids: UniquePartIds = False,
@@ -57,6 +62,13 @@ def train_extra() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(f'This command needs {error.name}: install with `pip install ".[train]"`.') from error
+
+
+def read_failures(path: Path, columns: list[str] | None) -> tuple["DieId", ...]:
+    from waferscreen.formats.reading import read
+    from waferscreen_model.confirmed import listed_dies
+
+    return listed_dies(read([path], replace(read_options(columns), needs_tests=False)))
 
 
 def describe(manifest: "Manifest", out: Path) -> None:

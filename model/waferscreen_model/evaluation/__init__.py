@@ -1,0 +1,1 @@
+"""How well a model finds defects. Needs the `train` extra."""
