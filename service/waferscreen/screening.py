@@ -13,6 +13,7 @@ from waferscreen.wafer_result import WaferResult
 from waferscreen_model.rules.findings import Strictness, apply_rules
 from waferscreen_model.rules.spatial import Positions, failing_positions
 from waferscreen_model.scoring.model import Model
+from waferscreen_model.scoring.results import WaferScores
 from waferscreen_model.wafer import Ints, Mask, Wafer
 
 __all__ = ["Positions", "WaferResult", "close_lots", "screen", "warm_up", "zpat_positions"]
@@ -25,14 +26,19 @@ def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullc
     manifest, limits = model.manifest, recipe.limits
     check_same_insertion(manifest.setup, wafer.setup, wafer.name)
     with stage("score"):
-        aligned, _ = model.align(wafer, recipe.aliases)
-        scores = model.score(wafer, recipe.target_yield, recipe.aliases)
+        aligned, scores = _score(model, recipe, wafer)
     with stage("rules"):
         strictness = Strictness(limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas)
         findings = apply_rules(aligned, model.baseline, strictness)
         holds = find_holds(aligned, scores, findings, recipe, expects_verdicts=manifest.has_verdicts)
     dies = wafer.without_results()
     return WaferResult(dies, manifest.product, manifest.version, model.tests, recipe, scores, findings, holds)
+
+
+def _score(model: Model, recipe: Recipe, wafer: Wafer) -> tuple[Wafer, WaferScores]:
+    """A function of its own, so that the model's working arrays are freed before the rules make theirs."""
+    examined = model.examine(wafer, recipe.aliases)
+    return examined.wafer, model.decide(examined, recipe.target_yield)
 
 
 def warm_up(model: Model) -> None:

@@ -16,12 +16,13 @@ from waferscreen_model.wafer import Doubles, Floats, Ints, Wafer
 _MIN_LOT_PARTS = 30
 _SAMPLE_DIES = 4096
 _DIRECTION_DIES = 1024
+_COMMON_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
     resolution: Doubles
-    """Each test's smallest step between two results of a wafer; 0 for a constant test."""
+    """Each test's step between the results that its instrument can give; 0 for a constant test."""
     static: SiteSpread
     """All NaN with fewer than six lots of 30 passing parts."""
     fails: FailHistory
@@ -101,9 +102,18 @@ def _digest(wafer: Wafer, sample_dies: int, rng: np.random.Generator) -> _Digest
 
 
 def _resolution(values: Floats) -> Doubles:
-    steps = np.diff(np.sort(values.T, axis=1), axis=1)
-    smallest = steps.min(axis=1, where=steps > 0, initial=np.inf).astype(np.float64)
-    return np.where(np.isfinite(smallest), smallest, np.where((steps == 0).any(axis=1), 0.0, np.nan))
+    return np.array([_step(results[np.isfinite(results)]) for results in np.asfortranarray(values).T])
+
+
+def _step(results: Floats) -> float:
+    """The usual step between common results. The smallest step would do, but ADC offsets split levels finely."""
+    levels, counts = np.unique(results, return_counts=True)
+    common = levels[counts >= max(3, _COMMON_SHARE * len(results))].astype(np.float64)
+    if len(common) > 1:
+        return float(np.sort(np.diff(common))[(len(common) - 1) // 2])
+    if len(levels) > 1:
+        return float(np.diff(levels.astype(np.float64)).min())
+    return 0.0 if len(results) > 1 else np.nan
 
 
 def _fit_drift(digests: Sequence[_Digest], rng: np.random.Generator) -> DriftReference:

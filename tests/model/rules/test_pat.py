@@ -41,6 +41,10 @@ def test_one_step_of_a_quantized_test_is_no_outlier():
     assert flagged(Rule.DYNAMIC_PAT, one_test([7] * 50 + [6, 8, 11, 12])) == [53]
 
 
+def test_levels_split_by_an_offset_do_not_shrink_the_step():
+    assert flagged(Rule.DYNAMIC_PAT, one_test([110] * 14 + [117] * 80 + [117.8] * 6 + [167])) == [100]
+
+
 def test_too_few_dies_set_no_dynamic_limits():
     assert flagged(Rule.DYNAMIC_PAT, one_test([*range(18), 1e6])) == []
 
