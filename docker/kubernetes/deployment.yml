@@ -45,8 +45,8 @@ spec:
               valueFrom:
                 secretKeyRef: {name: waferscreen, key: WAFERSCREEN_S3_BUCKET}
           resources:
-            requests: {cpu: "2", memory: 6Gi}
-            limits: {memory: 6Gi}
+            requests: {cpu: "2", memory: 8Gi}
+            limits: {memory: 8Gi}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 5

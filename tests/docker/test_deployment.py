@@ -58,4 +58,4 @@ def test_a_pod_has_time_to_finish_its_lots_and_room_for_them():
     pod = yaml.safe_load((ROOT / "docker/kubernetes/deployment.yml").read_text())["spec"]["template"]["spec"]
     memory_mb = int(pod["containers"][0]["resources"]["limits"]["memory"].removesuffix("Gi")) * 1024
     assert pod["terminationGracePeriodSeconds"] > Settings.model_fields["shutdown_seconds"].default
-    assert memory_mb > Settings.model_fields["work_memory_mb"].default
+    assert memory_mb >= 2 * Settings.model_fields["work_memory_mb"].default

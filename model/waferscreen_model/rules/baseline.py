@@ -16,7 +16,7 @@ from waferscreen_model.wafer import Doubles, Floats, Ints, Wafer
 _MIN_LOT_PARTS = 30
 _SAMPLE_DIES = 4096
 _DIRECTION_DIES = 1024
-_COMMON_SHARE = 0.05
+_COMMON_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,11 +106,11 @@ def _resolution(values: Floats) -> Doubles:
 
 
 def _step(results: Floats) -> float:
-    """The usual step between common results. The smallest step would do, but ADC offsets split levels finely."""
+    """A large step between common results, not the smallest: an ADC's drifting offset splits each level finely."""
     levels, counts = np.unique(results, return_counts=True)
     common = levels[counts >= max(3, _COMMON_SHARE * len(results))].astype(np.float64)
     if len(common) > 1:
-        return float(np.sort(np.diff(common))[(len(common) - 1) // 2])
+        return float(np.quantile(np.diff(common), 0.75, method="higher"))
     if len(levels) > 1:
         return float(np.diff(levels.astype(np.float64)).min())
     return 0.0 if len(results) > 1 else np.nan

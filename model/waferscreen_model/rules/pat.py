@@ -10,7 +10,7 @@ from waferscreen_model.rules.spread import SiteSpread, good_rows, site_rows, spr
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Spec, Wafer
 
 NO_TEST = -1
-_BLOCK = 16
+_BLOCK = 128
 
 
 @dataclass(frozen=True, eq=False)
