@@ -17,6 +17,7 @@ MIN_WAFER_DIES = 30
 _MEDIAN_DIES = 63  # the median only has to be near: the trend's intercept does the rest
 _LARGEST_SIGMAS = 1e4
 _MIN_TRUSTED_SHARE = 0.7
+_KNEE_SIGMAS = 5.0  # this far down, a logarithm goes on as its tangent, so that a reading of zero is not infinitely odd
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,9 +118,11 @@ def _to_sigmas(
         for die in range(len(rows)):
             gaps[die] = row[die] != row[die]
         if logged[test]:
+            knee = np.float32(np.exp(-min(_KNEE_SIGMAS * scale[test], 60.0)))
             for die in range(len(rows)):
                 ratio = row[die] / middle
-                row[die] = fast_log(ratio if ratio > np.float32(1e-30) else np.float32(1e-30))
+                above = ratio if ratio > knee else knee
+                row[die] = fast_log(above) + (np.float32(0) if ratio > knee else ratio / knee - np.float32(1))
             middle = np.float32(0)
         for die in range(len(rows)):
             value = np.float32(0) if gaps[die] else (row[die] - middle) * gain - offset[die]

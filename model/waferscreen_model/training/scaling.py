@@ -12,6 +12,7 @@ _CHOICE_DIES = 4000
 _CHUNK_TESTS = 256
 _MIN_SITE_DIES = 12
 _MIN_LOG_GAIN = 0.003  # nepers a die; for less, keep the test's linear relations to other tests
+_MIN_LOG_SPREAD = 0.02  # below it the logarithm is as good as a straight line
 _MIN_GROSS_SIGMAS = 8
 
 
@@ -41,16 +42,19 @@ def _choose_logs(wafers: Sequence[Wafer], positive: Mask) -> Mask:
     values = np.hstack([wafer.values.T for wafer in wafers])
     missing = np.isnan(values)
     jacobian = np.log(np.fmax(values, 1e-36)).sum(axis=1, where=~missing) / np.maximum((~missing).sum(axis=1), 1)
-    chosen = positive
+    worthwhile = positive & (scalings[1].scale > _MIN_LOG_SPREAD) & (linear.std(axis=1) > 0.3)
+
+    def better_logged(predicted: Floats) -> Mask:
+        misfit = [np.log(_misfit(z, predicted) * s.scale) for z, s in zip((linear, logs), scalings, strict=True)]
+        return np.asarray(worthwhile & (misfit[0] - misfit[1] - jacobian > _MIN_LOG_GAIN))
+
+    chosen = better_logged(np.zeros_like(linear))
     for _ in range(2):
         current = np.where(chosen[:, None], logs, linear)
         regression = fit_regression(current)
-        predicted = (
-            current - regression.residuals(current, current.copy(), missing) * regression.noise[:, None]
-        ) * ~missing
-        misfit = [np.log(_misfit(z, predicted) * s.scale) for z, s in zip((linear, logs), scalings, strict=True)]
-        chosen = positive & (misfit[0] - misfit[1] - jacobian > _MIN_LOG_GAIN) & (linear.std(axis=1) > 0.3)
-    return np.asarray(chosen)
+        residuals = regression.residuals(current, current.copy(), missing)
+        chosen = better_logged(current - residuals * regression.noise[:, None])
+    return chosen
 
 
 def _misfit(sigmas: Floats, predicted: Floats) -> Doubles:

@@ -25,7 +25,7 @@ def fit_tails(rows: Floats) -> Tails:
     rank = np.minimum(np.arange(in_tail.max() + 1), in_tail[:, None])
     upper, lower = _at(ordered, count[:, None] - 1 - rank) - middle, middle - _at(ordered, rank)  # both descending
     least = np.maximum(0.3 * np.maximum(upper[:, -1], lower[:, -1]), _MIN_START)
-    sides = np.stack([_fit_side(side, in_tail, least) for side in (upper, lower)], axis=-1)  # (rows, 3, 2)
+    sides = np.stack([_fit_side(side, least) for side in (upper, lower)], axis=-1)  # (rows, 3, 2)
     # Leave out the largest 0.3%, and at least one value: they may be the defects that nobody could label.
     outer = np.minimum(np.maximum(count * 3 // 1000, 1), in_tail)[:, None]
     edge = np.maximum(2.5 * np.maximum(_at(upper, outer), _at(lower, outer))[:, 0], 8 * sides[:, 0].max(axis=1))
@@ -37,11 +37,11 @@ def _at(ordered: Floats, ranks: Indices) -> Floats:
     return np.nan_to_num(np.take_along_axis(ordered, ranks, axis=1))
 
 
-def _fit_side(descending: Floats, in_tail: Indices, least: Floats) -> Floats:
+def _fit_side(descending: Floats, least: Floats) -> Floats:
     """(rows, 3): start, scale and shape, averaged over a grid of shapes by their posterior."""
     start = np.maximum(descending[:, -1], least)
     excess = np.maximum(descending - start[:, None], 0)
-    prior, count = _NORMAL_SCALE_PER_START * start, in_tail.astype(np.float32)
+    prior, count = _NORMAL_SCALE_PER_START * start, np.count_nonzero(excess, axis=1).astype(np.float32)
     scales, evidence = [], []
     scale = prior + excess[:, excess.shape[1] // 2]
     for shape in _SHAPES:
