@@ -26,7 +26,12 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request):
     """None is the embedded SQLite."""
-    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    if request.param == "sqlite":
+        return None
+    postgres = request.getfixturevalue("postgres")
+    url = postgres.new_database()
+    request.addfinalizer(lambda: postgres.drop_database(url))
+    return url
 
 
 @pytest.fixture

@@ -5,11 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
+
 from waferscreen.errors import BusyError
 from waferscreen.settings import MEGABYTE, Settings
 from waferscreen_model.errors import LimitError
 
 _MAX_INSPECTIONS = 2
+_WORTH_RELEASING_BYTES = 128 * MEGABYTE
 
 
 class Admission:
@@ -46,6 +49,7 @@ class Admission:
         try:
             yield
         finally:
+            release_memory(size_bytes)
             with self._changed:
                 self.in_work -= 1
                 self._free_bytes += size_bytes
@@ -67,6 +71,13 @@ class Admission:
                 raise _busy()
             self.in_work += 1
             self._free_bytes -= size_bytes
+
+
+def release_memory(used_bytes: int) -> None:
+    """Arrow's allocator and the C library's each keep what was freed, where the other cannot use it."""
+    if used_bytes > _WORTH_RELEASING_BYTES:
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
 
 
 @contextmanager

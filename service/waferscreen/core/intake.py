@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from waferscreen.core import audit
+from waferscreen.core.admission import release_memory
 from waferscreen.core.callers import Caller
 from waferscreen.core.drafting import Arrival, Draft, Task
 from waferscreen.core.products import Method, current_method
@@ -29,7 +30,6 @@ from waferscreen.store.tables import submission_files, submissions
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
-MAX_KEY_LENGTH = 255
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -80,10 +80,12 @@ def submit(
     with service.admission.work(needed_bytes), ThreadPoolExecutor(1) as disk:
         # The disk works while the lot is scored; nothing is kept until the lot is known to be sound.
         flushes = disk.map(flush_to_disk, [one.path for one in received])
-        drafts = _read_and_screen(service, submission, method)
+        drafts = _read_and_screen(service, submission, method, needed_bytes)
         for one, _ in zip(received, flushes, strict=True):
             service.files.put(one.path, one.file.sha256)
-        return Submitted(submission.id, commit(service, caller, product, drafts, submission.record))
+        is_new = commit(service, caller, product, drafts, submission.record)
+        del drafts  # They hold the measurements, which must go before the next lot is admitted.
+    return Submitted(submission.id, is_new)
 
 
 @dataclass(frozen=True)
@@ -108,16 +110,16 @@ class _Submission:
         return True
 
     def task(self, position: int, wafer: Wafer, method: Method) -> Task:
-        for key in (wafer.lot_key, wafer.wf_key):
-            if len(key) > MAX_KEY_LENGTH or "\0" in key:
-                raise InputError(f"The lot or wafer id {key[:40]!r} holds a NUL or over {MAX_KEY_LENGTH} characters.")
+        if "\0" in wafer.lot_key + wafer.wf_key:
+            raise InputError(f"The id of lot {wafer.lot_key!r} or of its wafer {wafer.wf_key!r} holds a NUL character.")
         population = "" if merge_key(wafer, self.options.unique_part_ids) else f"{self.id}-{position}"
         return Task(wafer.lot_key, wafer.wf_key, population, "submission", method, Arrival(self.id, position, wafer))
 
 
-def _read_and_screen(service: Service, submission: _Submission, method: Method) -> list[Draft]:
+def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> list[Draft]:
     with service.metrics.stage("read"):
         lot = read([one.upload for one in submission.received], submission.options)
+    release_memory(size_bytes)
     tasks = [submission.task(position, wafer, method) for position, wafer in enumerate(lot)]
     return draft_all(service, submission.product, tasks)
 

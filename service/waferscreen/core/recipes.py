@@ -1,14 +1,17 @@
 """Each product's recipe, in numbered versions that are never changed."""
 
 import sqlalchemy as sa
+from pydantic_core import PydanticSerializationError
 
 from waferscreen.core import audit
 from waferscreen.core.callers import Caller
 from waferscreen.core.products import active_model, current_recipe, find_product
 from waferscreen.core.records import Signed
 from waferscreen.core.service import Service
+from waferscreen.formats.columns import check_mapping
 from waferscreen.recipe import Recipe
 from waferscreen.store.tables import products, recipes
+from waferscreen_model.errors import InputError
 
 
 class RecipeVersion(Signed):
@@ -29,6 +32,11 @@ def list_recipes(service: Service, caller: Caller, product: str) -> list[RecipeV
 def set_recipe(service: Service, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
     """New wafers use it; stored ones keep theirs until they are rescored."""
     caller.require("decide", product)
+    check_mapping(recipe.columns)
+    try:
+        recipe.model_dump_json()
+    except PydanticSerializationError:
+        raise InputError("A name in the recipe is not valid Unicode.") from None
     with service.database.reading() as connection:
         model = active_model(connection, product)
     if model and recipe.target_yield is not None:

@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
+from tests.quick import train_quickly
 from tests.service.floor import as_file, verdicts
 from waferscreen.core.models import activate, upload_model
 from waferscreen.formats.reading import read
-from waferscreen_model.training.trainer import TrainingOptions, train
 
 
 @pytest.fixture(scope="module")
 def real_bundles(sample_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     for product, name in (("d10", "d10_wafer"), ("a530", "a530_wafer2")):
-        train(read(sample_data.glob(f"stdf/{name}.*")), folder / product, TrainingOptions(product=product))
+        train_quickly(read(sample_data.glob(f"stdf/{name}.*")), folder / product, product)
     return folder
 
 
@@ -48,6 +48,7 @@ def test_a_sampled_wafer_is_held_until_the_recipe_declares_it(floor, admin, real
     assert len(decisions) == 1456
     assert set(decisions[wafer.passed & measured]) <= {"pass", "screen"}
     assert set(decisions[wafer.passed & ~measured]) == {"unscored"}
-    assert reply["wafers"][0]["status"] == "hold"
+    [held] = reply["wafers"]
+    assert (held["status"], held["holds"][0]["cause"]) == ("hold", "unscored")
     floor.call("PUT", f"{product}/recipe", 200, json={"sampled_testing": "good"})
-    assert floor.post(f"/v1/wafers/{reply['wafers'][0]['id']}/rescore")["holds"] == []
+    assert floor.post(f"/v1/wafers/{held['id']}/rescore")["holds"] == held["holds"][1:]

@@ -173,7 +173,7 @@ def test_bad_input_is_refused_with_its_cause_and_nothing_is_stored(floor, wafers
         ({"content": b"\n".join(lines)}, "oops"),
         ({"content": as_file(wafers)[:-100], "params": {"filename": "cut.parquet"}}, "cut.parquet"),
         ({"files": [("file", good), ("file", as_file([of_another_program(wafers[1])]))]}, "tests"),
-        ({"content": as_file([replace(wafers[0], lot_key="L" * 300)])}, "255"),
+        ({"content": as_file([replace(wafers[0], lot_key="L\0 7")])}, "NUL"),
         ({"content": cut_multipart, "headers": {"Content-Type": "multipart/form-data; boundary=b"}}, "cut short"),
     ):
         detail = floor.post(LOTS, 422, **options)["detail"]

@@ -21,7 +21,11 @@ def test_a_wafer_keeps_its_recipe_until_it_is_rescored(floor, wafers):
 
 
 def test_a_recipe_that_cannot_be_met_is_refused(embedded):
-    for recipe, cause in (({"target_yield": 0.999999}, "calibration dies"), ({"bindng": []}, "bindng")):
+    for recipe, cause in (
+        ({"target_yield": 0.999999}, "calibration dies"),
+        ({"bindng": []}, "bindng"),
+        ({"columns": {"X": "nonsense"}}, "nonsense"),
+    ):
         assert cause in embedded.call("PUT", "/v1/products/demo/recipe", 422, json=recipe).json()["detail"]
     assert embedded.get("/v1/products/demo/recipe")["version"] == 1
 
