@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from waferscreen.formats.columns import MAPPING_HINT, plain
+from waferscreen.formats.dies import tidy_name
 from waferscreen.formats.options import DecimalMark
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Doubles, Indices, Ints, Texts
@@ -68,6 +70,7 @@ class Column:
         shown = "an empty cell" if value in (None, "") else repr(str(value)[:60])
         raise InputError(f"{self.place(row)}, column {self.name!r}: {shown} {problem}.")
 
+    @cached_property
     def distinct(self) -> tuple[pa.Array, Indices]:
         """The different cells as trimmed text, and which of them each row has."""
         cells = self.cells.combine_chunks()
@@ -82,7 +85,7 @@ class Column:
 
     def parsed(self, parse: Callable[[str], Any], dtype: type, problem: str) -> NDArray[Any]:
         """Apply `parse`, which raises ValueError, once to each different cell."""
-        texts, codes = self.distinct()
+        texts, codes = self.distinct
         values: NDArray[Any] = np.zeros(len(texts), dtype=dtype)
         used = np.bincount(codes, minlength=len(texts)) > 0
         for code, text in zip(np.flatnonzero(used).tolist(), texts.filter(used).to_pylist(), strict=True):
@@ -93,7 +96,14 @@ class Column:
         return values[codes]
 
     def texts(self) -> Texts:
-        return self.parsed(self._name, object, "is not an id: it is over 1,000 characters long or holds a NUL")
+        texts, codes = self.distinct
+        unfit = _mask(pc.or_(pc.greater(pc.binary_length(texts), 1000), pc.match_substring(texts, "\0")))[codes]
+        if unfit.any():
+            self.refuse(int(np.argmax(unfit)), "is not an id: it is over 1,000 bytes long or holds a NUL")
+        names = texts.to_numpy(zero_copy_only=False)
+        for code in np.flatnonzero(_mask(pc.match_substring_regex(texts, "[^ -&(-~]"))):  # all but plain ASCII
+            names[code] = tidy_name(unescape_formula(names[code]) if self.escaped else names[code])
+        return np.asarray(names[codes])
 
     def integers(self) -> Ints:
         return self.parsed(_integer, np.int32, f"is not a whole number; correct it, or {MAPPING_HINT}")
@@ -115,7 +125,7 @@ class Column:
         """The measurements, NaN for a blank; None for a column of words, unless numbers are `required`."""
         if is_numeric(stored_type(self.cells.type)):
             return np.asarray(self.cells.cast(pa.float64(), safe=False).to_numpy())
-        texts, codes = self.distinct()
+        texts, codes = self.distinct
         blank = _mask(pc.is_in(texts, pa.array(BLANKS, texts.type)))
         number = pc.match_substring_regex(texts, NUMBER.replace("[.]", f"[{decimal}]"))
         if not (wrong := ~(blank | _mask(number))[codes]).any():
@@ -129,11 +139,6 @@ class Column:
             )
         return None
 
-    def _name(self, text: str) -> str:
-        if "\0" in text or len(text) > 1000:
-            raise ValueError(text)
-        return unescape_formula(text) if self.escaped else text
-
 
 def decimal_mark(columns: Iterable[pa.Array]) -> DecimalMark | None:
     """The mark that the numbers among these texts use. None where every comma could also set off thousands."""
@@ -144,7 +149,7 @@ def decimal_mark(columns: Iterable[pa.Array]) -> DecimalMark | None:
             return "."
         commas = numbers.filter(pc.match_substring(numbers, ","))
         thousands = _mask(pc.match_substring_regex(commas, r"^[-+]?[1-9]\d{0,2},\d{3}$"))
-        unclear, decisive = unclear or thousands.any(), decisive or not thousands.all()
+        unclear, decisive = unclear or bool(thousands.any()), decisive or not thousands.all()
     return "," if decisive else None if unclear else "."
 
 
@@ -155,7 +160,7 @@ def _mask(flags: pa.Array) -> NDArray[np.bool_]:
 def _integer(text: str) -> int:
     if text in BLANKS:
         return ABSENT
-    value = float(re.sub(r",0{1,2}$", "", text))
+    value = float(text.removesuffix(",0").removesuffix(",00"))
     if value != math.floor(value) or abs(value) >= -ABSENT or "_" in text:
         raise ValueError(text)
     return int(value)

@@ -14,11 +14,11 @@ from waferscreen.formats import long
 from waferscreen.formats.cells import is_text
 from waferscreen.formats.codec import JsonSpec, specs_from_json
 from waferscreen.formats.columns import classify
-from waferscreen.formats.containers import Body
+from waferscreen.formats.containers import Body, CutShortError
+from waferscreen.formats.dies import tidy_name
 from waferscreen.formats.options import MIB, ReadOptions, check_limit
 from waferscreen.formats.sheet import Sheet
 from waferscreen.formats.tabular import read_sheet
-from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Setup, Wafer
 
 NOTES_KEY = b"waferscreen"
@@ -67,18 +67,18 @@ def estimate_columnar(body: Body, options: ReadOptions) -> int:
 def _reporting_damage(body: Body) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, ValueError, struct.error, msgspec.DecodeError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, struct.error, msgspec.DecodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         cause = str(error).replace(str(body.path), body.name)[:200].strip()
-        raise InputError(f"the {body.kind.title()} file is cut short or damaged ({cause}).") from error
+        raise CutShortError(f"the {body.kind.title()} file is cut short or damaged ({cause}).") from error
 
 
 def _open(body: Body, options: ReadOptions) -> tuple[Sheet, int]:
     """The table, and its size once decompressed."""
     sheet, stored_bytes = _open_parquet(body.path) if body.kind == "parquet" else _open_arrow(body.path)
     check_limit(stored_bytes, options.limits.binary_bytes, f"bytes of {body.kind}, decompressed")
-    trimmed = pa.schema([field.with_name(field.name.strip()) for field in sheet.schema], sheet.schema.metadata)
+    trimmed = pa.schema([field.with_name(tidy_name(field.name)) for field in sheet.schema], sheet.schema.metadata)
     return replace(sheet, schema=trimmed), stored_bytes
 
 

@@ -31,7 +31,8 @@ _LONG_WORDS = {
     "high": "hi hilimit highlimit upperlimit limithigh limitu usl ul hilim max maximum upper highspec",
 }
 _BIN_WORDS = ("bin", "binno", "binnum", "binnumber", "bincode")
-_ROW_NUMBERS = r"__index_level_\d+__|Unnamed: 0"
+_ROW_NUMBERS = re.compile(r"__index_level_\d+__|Unnamed: 0")
+_PUNCTUATION = re.compile(r"[\W_]+")
 
 DIE_ROLES = tuple(_DIE_WORDS)
 ROLES = (*_DIE_WORDS, *_LONG_WORDS, "test", "ignore")
@@ -40,7 +41,7 @@ MAPPING_HINT = "say what the column holds with a column mapping (--column NAME=R
 
 def plain(name: str) -> str:
     """A name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return _PUNCTUATION.sub("", name).casefold()
 
 
 def _by_word(words: Mapping[str, str]) -> dict[str, str]:
@@ -60,7 +61,7 @@ class Columns:
 
     @property
     def is_long(self) -> bool:
-        return "value" in self.roles and ("test_name" in self.roles or "test_number" in self.roles)
+        return "value" in self.roles
 
 
 def role_of(name: str, mapping: Mapping[str, str]) -> str | None:
@@ -82,24 +83,25 @@ def classify(names: Sequence[str], mapping: Mapping[str, str]) -> Columns:
     for name, uses in Counter(names).items():
         if name and uses > 1 and mapping.get(name) != "ignore":
             raise InputError(f"{uses} columns are named {name!r}; give each a name of its own.")
-    long = _assign(names, mapping, _DIE_ROLE_OF | _LONG_ROLE_OF)
-    return long if long.is_long else _assign(names, mapping, _DIE_ROLE_OF)
+    words = [plain(name) for name in names]
+    found = {mapping.get(name) or _LONG_ROLE_OF.get(word) for name, word in zip(names, words, strict=True)}
+    long = "value" in found and ("test_name" in found or "test_number" in found)
+    return _assign(names, words, mapping, long)
 
 
-def _assign(names: Sequence[str], mapping: Mapping[str, str], role_of_word: Mapping[str, str]) -> Columns:
+def _assign(names: Sequence[str], words: Sequence[str], mapping: Mapping[str, str], long: bool) -> Columns:
     """A mapped column comes first, then one with the role's own name, then one with another usual name."""
     claims: dict[str, list[tuple[int, int]]] = {}
     bins, skipped = [], set()
-    for index, name in enumerate(names):
-        word = plain(name)
+    role_of_word = _DIE_ROLE_OF | (_LONG_ROLE_OF if long else {})
+    for index, (name, word) in enumerate(zip(names, words, strict=True)):
         role = mapping.get(name) or role_of_word.get(word)
-        if role == "ignore" or (not role and re.fullmatch(_ROW_NUMBERS, name)):
+        if role == "ignore" or (not role and _ROW_NUMBERS.fullmatch(name)):
             skipped.add(index)
         elif role and role != "test":
             claims.setdefault(role, []).append((0 if name in mapping else 1 if word == plain(role) else 2, index))
         elif not role and word in _BIN_WORDS:
             bins.append(index)
-    long = "value" in claims and ("test_name" in claims or "test_number" in claims)
     roles = {role: _best(role, sorted(rivals), names) for role, rivals in claims.items() if long or role in _DIE_WORDS}
     roles.update(zip([role for role in ("hard_bin", "soft_bin") if role not in roles], bins, strict=False))
     taken = skipped.union(roles.values(), bins)

@@ -29,11 +29,16 @@ _SIGNATURES: tuple[tuple[Kind, bytes], ...] = (
     ("bzip2", rb"BZh[1-9]"),
     ("zip", rb"PK(\x03\x04|\x05\x06)"),
     # A bracket alone may open a section of a tester's preamble. NULs are the other halves of UTF-16.
-    ("json", rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*(\{|\[[\s\x00]*[\[{\]"])'),
+    ("json", rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*(\{|//.*\s*\{|```.*\s*\{|\[[\s\x00]*[\[{\]"])'),
 )
 _HEAD_BYTES = 4096
 _MAX_LAYERS = 2  # gzipped files in a zip, or a zip sent gzipped
-_DAMAGE = (EOFError, igzip.BadGzipFile, zipfile.BadZipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
+# RuntimeError is how zipfile reports a password or a method that it lacks.
+_DAMAGE = (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
+
+
+class CutShortError(InputError):
+    """The file ends too soon, perhaps only because it is still being written."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ def sniff(head: bytes) -> Kind:
         if re.match(signature, head):
             return kind
     if not head:
-        raise InputError("the file is empty.")
+        raise CutShortError("the file is empty.")
     if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError("not a known format; use STDF V4, CSV, JSON, Parquet, Arrow or xlsx.")
     return "csv"
@@ -104,7 +109,8 @@ class Unwrapper:
             self._bytes += size
             yield Body(upload.path, upload.name, kind)
             return
-        for member in members or [None]:
+        streams: list[zipfile.ZipInfo | None] = [*members] or [None]
+        for member in streams:
             name = f"{upload.name}/{member.filename}" if member else upload.name
             with tempfile.NamedTemporaryFile(prefix="waferscreen-") as plain:
                 with blaming(name):
@@ -124,8 +130,8 @@ class Unwrapper:
                 self._members += len(archive.infolist())
                 check_limit(self._members, self._limits.zip_members, "files in a zip")
                 members = [each for each in archive.infolist() if not (each.is_dir() or is_clutter(each.filename))]
-        except (*_DAMAGE, NotImplementedError, ValueError) as error:
-            raise InputError(f"the zip is cut short or damaged ({error}).") from error
+        except _DAMAGE as error:
+            raise CutShortError(f"the zip is cut short or damaged ({error}).") from error
         if not members:
             raise InputError("the zip holds no files.")
         return members
@@ -145,8 +151,8 @@ def inflated(path: Path, kind: Kind, member: zipfile.ZipInfo | None) -> Iterator
         with _opened(path, kind, member) as stream:
             while block := stream.read(4 * MIB):
                 yield block
-    except (*_DAMAGE, OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"the {kind} data is cut short, damaged or locked ({error}).") from error
+    except _DAMAGE as error:
+        raise CutShortError(f"the {kind} data is cut short, damaged or locked ({error}).") from error
 
 
 @contextmanager

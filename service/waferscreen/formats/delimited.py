@@ -4,16 +4,19 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import charset_normalizer
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from waferscreen.formats import long
 from waferscreen.formats.cells import ANY_NUMBER, BLANKS, decimal_mark
 from waferscreen.formats.columns import DIE_ROLES, Columns, classify
+from waferscreen.formats.containers import CutShortError
 from waferscreen.formats.layout import Layout, Row, extent, find_header, find_layout, head_of, roles_in
 from waferscreen.formats.options import MIB, ReadOptions, check_limit
 from waferscreen.formats.sheet import Sheet
@@ -33,10 +36,10 @@ class _Text:
     separator: str
     line_word: str
 
-    def rows(self) -> Iterator[tuple[int, Row]]:
+    def rows(self, strict: bool = False) -> Iterator[tuple[int, Row]]:
         """Each row with the number of its last line."""
         lines = io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8", newline="")
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
         try:
             for row in reader:
                 yield reader.line_num, row
@@ -47,7 +50,7 @@ class _Text:
         return head_of(row for _, row in self.rows())
 
     def dies(self, layout: Layout) -> Iterator[tuple[int, Row]]:
-        return ((line, row) for line, row in islice(self.rows(), layout.first_die, None) if extent(row))
+        return ((line, row) for line, row in islice(self.rows(strict=True), layout.first_die, None) if extent(row))
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -70,8 +73,8 @@ def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_
     columns = classify(layout.names, options.columns)
     sample = [row for row in head[layout.first_die :] if any(row)][:_SAMPLE_ROWS]
     if not sample:
-        raise InputError("the table has no rows of dies below its header.")
-    table = _read_regular(text, layout, columns, sample, options) or _read_tidied(text, layout, columns, options)
+        raise InputError("the file was read as a table, and has no rows of dies below its header.")
+    table = _read_table(text, layout, columns, sample, options)
     sheet = Sheet(
         pa.schema(zip(layout.names, table.schema.types, strict=False)),
         table.num_rows,
@@ -83,7 +86,7 @@ def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_
         specs=layout.specs,
         setup=layout.setup,
     )
-    return read_sheet(sheet, options)
+    return read_sheet(sheet, options, columns)
 
 
 def estimate_delimited(blocks: Iterator[bytes], options: ReadOptions) -> int:
@@ -102,7 +105,7 @@ def estimate_delimited(blocks: Iterator[bytes], options: ReadOptions) -> int:
 def _check_first_lines(data: bytes, options: ReadOptions) -> None:
     """Refuse a line so long that merely splitting it would exhaust the memory."""
     most = options.limits.tests + len(DIE_ROLES)
-    for line in data[: 4 * MIB].splitlines()[:1000]:
+    for line in data[: 4 * most].splitlines():
         if len(line) > most:
             check_limit(max(map(line.count, _SEPARATORS.encode())), most, "columns")
     longest = most * _BYTES_PER_CELL_AT_MOST + 4 * MIB
@@ -128,58 +131,67 @@ def _separated(data: bytes, separators: str, line_word: str, options: ReadOption
     return max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
 
 
-def _read_regular(
-    text: _Text, layout: Layout, columns: Columns, sample: Sequence[Row], options: ReadOptions
-) -> pa.Table | None:
-    """The table with its tests as numbers, if every row is as long as the first and holds what the first few do."""
-    width, named = len(sample[0]), len(layout.names)
-    if width < named or any(len(row) != width for row in sample) or f'{text.separator} "'.encode() in text.data[:MIB]:
-        return None
-    tests = [columns.roles["value"]] if columns.is_long else columns.others
-    is_number = re.compile(ANY_NUMBER).match
-    numeric = {at for at in tests if all(row[at] in BLANKS or is_number(row[at]) for row in sample[:2])}
-    cells = [cell for row in sample for at in numeric if "," in (cell := row[at])]
-    decimal = options.decimal or decimal_mark([pa.array(cells, pa.string())]) or "."
-    types = [pa.float64() if at in numeric else pa.string() if at < named else pa.null() for at in range(width)]
-    lines_before = next(islice(text.rows(), layout.first_die - 1, None))[0]
+def _read_table(text: _Text, layout: Layout, columns: Columns, sample: Sequence[Row], options: ReadOptions) -> pa.Table:
+    """Tests come as numbers where all rows hold what the first few do; otherwise as text, to be looked at closely."""
+    named, width = len(layout.names), len(sample[0])
+    types, decimal = _likely_types(sample, named, columns, options)
+    if width >= named and f'{text.separator} "'.encode() not in text.data[:MIB]:
+        lines_before = next(islice(text.rows(), layout.first_die - 1, None))[0]
+        with suppress(pa.ArrowInvalid):
+            table = _parse(text.data, text.separator, types + [pa.null()] * (width - named), lines_before, decimal)
+            if _is_regular(table):
+                return table
+    tidy = _tidied(text, layout, columns, options)
+    with suppress(pa.ArrowInvalid):
+        return _parse(tidy, ",", types, decimal=decimal)
     try:
-        table = _parse(text.data, text.separator, types, lines_before, decimal)
-    except pa.ArrowInvalid:
-        return None
-    return None if _has_blank_row(table) else table
+        return _parse(tidy, ",", [pa.string()] * named)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"the table cannot be read ({str(error)[:200]}).") from error
 
 
-def _has_blank_row(table: pa.Table) -> bool:
-    for column in table.itercolumns():
-        if column.null_count == 0 and (
-            column.type != pa.string() or "" not in map(str.strip, column.unique().to_pylist())
-        ):
-            return False
-    return True
+def _likely_types(
+    sample: Sequence[Row], width: int, columns: Columns, options: ReadOptions
+) -> tuple[list[pa.DataType], str]:
+    tests = {columns.roles["value"]} if columns.is_long else set(columns.others)
+    is_number = re.compile(ANY_NUMBER).match
+    words = {at for at, cell in enumerate(max(sample, key=extent)) if not (is_number(cell) or cell in BLANKS)}
+    commas = [cell for row in sample for at, cell in enumerate(row) if "," in cell and at in tests]
+    decimal = options.decimal or (commas and decimal_mark([pa.array(commas)])) or "."
+    return [pa.float64() if at in tests and at not in words else pa.string() for at in range(width)], decimal
 
 
-def _read_tidied(text: _Text, layout: Layout, columns: Columns, options: ReadOptions) -> pa.Table:
-    """The table as text, without blank rows and with short rows filled."""
+def _is_regular(table: pa.Table) -> bool:
+    """Whether no row can be blank, and no cell spans lines, as one that an unclosed quote began would."""
+    texts = [table.column(at) for at, kind in enumerate(table.schema.types) if kind == pa.string()]
+    if any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in texts):
+        return False
+    return any(pc.all(pc.match_substring_regex(column, r"\S")).as_py() for column in texts) or any(
+        column.null_count == 0 and column.type != pa.string() for column in table.itercolumns()
+    )
+
+
+def _tidied(text: _Text, layout: Layout, columns: Columns, options: ReadOptions) -> memoryview:
+    """The dies' rows alone, separated by commas, with short rows filled."""
     width, needed = len(layout.names), max(columns.roles.values(), default=0) + 1
-    tidy = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
+    tidy = io.TextIOWrapper(buffer := io.BytesIO(), encoding="utf-8", newline="")
     writer = csv.writer(tidy)
     line, cells = 0, width
-    for line, row in text.dies(layout):
+    for count, (line, row) in enumerate(text.dies(layout), 1):
+        if not columns.is_long:
+            options.limits.check_shape(count, len(columns.others))
         cells = len(row)
-        check_limit((line - layout.first_die) * len(columns.others), options.limits.cells, "results (dies times tests)")
         if extent(row) > width or (cells < needed and not columns.is_long):
-            raise InputError(
+            cut = cells < needed and not text.data.endswith((b"\n", b"\r"))
+            raise (CutShortError if cut else InputError)(
                 f"{text.line_word} {line} has {cells} cells where the header has {width}, starting {row[0][:40]!r}; "
-                "check its separators, quotes and decimal commas, or remove it if it is not a die."
+                "check that it is a die and is whole, and check its separators, quotes and decimal commas."
             )
         writer.writerow([*row[:width], *[""] * (width - cells)])
     if cells < width and not text.data.endswith((b"\n", b"\r")):
-        raise InputError(f"the file is cut short in line {line}, after {cells} of {width} cells.")
-    tidy.flush()
-    try:
-        return _parse(tidy.buffer.getbuffer(), ",", [pa.string()] * width)
-    except pa.ArrowInvalid as error:
-        raise InputError(f"the table cannot be read ({str(error)[:200]}).") from error
+        raise CutShortError(f"the file is cut short in line {line}, after {cells} of {width} cells.")
+    tidy.detach()
+    return buffer.getbuffer()
 
 
 def _parse(

@@ -1,6 +1,7 @@
 """What every reader does once it has the rows' ids: sort them into wafers and drop superseded tests."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -50,6 +51,11 @@ def check_names(names: Iterable[str], what: str, longest: int = _LONGEST_NAME) -
         check_limit(len(name), longest, f"characters in a {what}")
         if "\0" in name:
             raise InputError(f"the {what} {name!r} holds a NUL character.")
+
+
+def tidy_name(text: str) -> str:
+    """Names that look the same are the same, whichever way their accents were typed."""
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def one_line(text: str) -> str:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from waferscreen.formats.codec import JsonSpec, specs_from_json
 from waferscreen.formats.columns import Columns
-from waferscreen.formats.dies import check_names
+from waferscreen.formats.containers import CutShortError
+from waferscreen.formats.dies import check_names, tidy_name
 from waferscreen.formats.options import Limits, ReadOptions, check_limit
 from waferscreen.formats.sheet import Sheet, read_rows
 from waferscreen.formats.wide import with_tests
@@ -74,6 +75,8 @@ def read_json(data: bytes, options: ReadOptions) -> list[Wafer]:
     try:
         lot = msgspec.json.decode(data, type=_Lot)
     except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            raise CutShortError(f"the JSON is cut short at byte {len(data)}.") from error
         raise InputError(f"not a JSON lot: {error}.") from error
     tests = _tests(lot, options)
     dies = [die for wafer in lot.wafers for die in wafer.dies]
@@ -86,7 +89,7 @@ def read_json(data: bytes, options: ReadOptions) -> list[Wafer]:
 
 
 def _tests(lot: _Lot, options: ReadOptions) -> tuple[str, ...]:
-    tests = tuple(test.strip() for test in lot.tests)
+    tests = tuple(tidy_name(test) for test in lot.tests)
     check_names(tests, "test name")
     check_names([msgspec.json.encode(lot.setup).decode().replace("\\u0000", "\0")], "setup", longest=2000)
     if not tests and options.needs_tests:
@@ -109,7 +112,7 @@ def _id_sheet(lot: _Lot, dies: list[_Die]) -> Sheet:
         wafer = int(np.searchsorted(starts, row, side="right")) - 1
         return f"wafers[{wafer}].dies[{row - starts[wafer]}]"
 
-    lot_key = "" if lot.lot_key is None else str(lot.lot_key).strip()
+    lot_key = "" if lot.lot_key is None else tidy_name(str(lot.lot_key))
     return Sheet(table.schema, len(dies), lambda at: table.select(at).columns, place, lot_key=lot_key, setup=lot.setup)
 
 

@@ -8,16 +8,18 @@ from typing import Any
 
 from waferscreen.formats.cells import ANY_NUMBER, BLANKS, unescape_formula
 from waferscreen.formats.columns import DIE_ROLES, plain, role_of
-from waferscreen.formats.dies import one_line
+from waferscreen.formats.dies import one_line, tidy_name
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Setup, Spec
 
 Row = Sequence[str]
 
+_IS_NUMBER = re.compile(ANY_NUMBER).match
 _MOST_HEAD_ROWS = 1000
 _WIDE_ROW, _ENOUGH_WIDE_ROWS = 30, 16
 _LONGEST_ID_WORD = 24
 _SPEC_ROLES = ("unit", "low", "high", "test_number", "test_name")
+_NAMING_ROLES = ("lot_key", "wf_key", "die_x", "part_id", "passed")
 _SETUP_WORDS = {
     "part_type": ("parttype", "parttyp", "device", "devicename"),
     "program": ("program", "programname", "testprogram", "job", "jobname", "jobnam"),
@@ -74,34 +76,33 @@ def find_header(head: Sequence[Row], mapping: Mapping[str, str]) -> int:
     widths = sorted(extent(head[index]) for index in filled[-5:])
 
     def merit(index: int) -> tuple[bool, bool, int, int]:
-        roles = len(roles_in(head[index], mapping))
+        found = roles_in(head[index], mapping)
+        # A row with numbers is most likely a die, whose verdict may well be the word Pass.
+        doubtful = len(found) < 3 and found != {"die_x", "die_y"} and any(map(_IS_NUMBER, head[index]))
+        roles = 0 if doubtful else len(found)
         return roles >= 2, extent(head[index]) >= widths[len(widths) // 2], roles, -index
 
-    return max(filled, key=merit)
+    # Wide rows are slow to look through, so the search stops at one that names both coordinates.
+    wide = [index for index in filled if len(head[index]) > _WIDE_ROW]
+    last = next((index for index in wide if roles_in(head[index], mapping) >= {"die_x", "die_y"}), filled[-1])
+    return max((index for index in filled if index <= last), key=merit)
 
 
 def find_layout(head: Sequence[Row], mapping: Mapping[str, str]) -> Layout:
     header = find_header(head, mapping)
-    names = [unescape_formula(cell) for cell in head[header][: extent(head[header])]]
-    fractions = [name for name in names if re.match(ANY_NUMBER, name) and not name.isdigit()]
-    if fractions and not roles_in(names, mapping):
+    names = [tidy_name(unescape_formula(cell)) for cell in head[header][: extent(head[header])]]
+    fractions = [name for name in names if _IS_NUMBER(name) and not name.isdigit()]
+    if fractions and not roles_in(names, mapping) - {"passed"}:
         raise InputError(
             f"the first full row holds numbers such as {fractions[0]}; add a header that names the columns."
         )
-    ids = [at for at, name in enumerate(names) if role_of(name, mapping) in ("lot_key", "wf_key", "part_id", "passed")]
-    described = {label: row for row in head[:header] if extent(row) > 2 and (label := _label(row))}
-    first_die = header + 1
-    for row in head[first_die:]:
-        label = _label(row) or ("unit" if _is_units(row, ids) else None)
-        if any(row) and label is None:
-            break
-        described[label or ""] = row
-        first_die += 1
+    below, count = _rows_about_tests(head[header + 1 :], names, mapping)
+    described = {label: row for row in head[:header] if extent(row) > 2 and (label := _label(row))} | below
     labelled = next((row for row in described.values() if _label(row)), None)
     facts = _facts(head[:header])
     return Layout(
         names,
-        first_die,
+        header + 1 + count,
         lot_key=next((value for key, value in facts if role_of(key, mapping) == "lot_key"), ""),
         wf_key=next((value for key, value in facts if role_of(key, mapping) == "wf_key"), ""),
         specs=_specs(names, described),
@@ -110,16 +111,28 @@ def find_layout(head: Sequence[Row], mapping: Mapping[str, str]) -> Layout:
     )
 
 
+def _rows_about_tests(rows: Sequence[Row], names: list[str], mapping: Mapping[str, str]) -> tuple[dict[str, Row], int]:
+    """The unit and limit rows that follow the header, and how many rows they and any blank ones take."""
+    short = ((at, name) for at, name in enumerate(names) if len(name) <= _LONGEST_ID_WORD or name in mapping)
+    roles = {at: role for at, name in short if (role := role_of(name, mapping)) in _NAMING_ROLES}
+    described: dict[str, Row] = {}
+    for count, row in enumerate(rows):
+        if not any(row):
+            continue
+        label = _label(row)
+        cells = [(at, cell) for at, cell in enumerate(row) if cell not in BLANKS][1 if label else 0 :]
+        # A lot may be called HIGH. Its rows go on to name a die, or come more than once.
+        names_die = any(at in roles and (roles[at] != "die_x" or _IS_NUMBER(cell)) for at, cell in cells)
+        repeats = label and any(_label(other) == label for other in rows[count + 1 : count + 2])
+        if names_die or repeats or (not label and any(_IS_NUMBER(cell) for _, cell in cells)):
+            return described, count
+        described.setdefault(label or "unit", row)
+    return described, len(rows)
+
+
 def _label(row: Row) -> str | None:
-    first = next((cell for cell in row if cell), "")
-    role = role_of(first, {})
-    # A lot can be called TEST or LL, but a row of dies does not start with a longer label.
-    return role if role in _SPEC_ROLES and plain(first) not in ("test", "ll", "ul", "param") else None
-
-
-def _is_units(row: Row, ids: list[int]) -> bool:
-    no_ids = not any(row[at] not in BLANKS for at in ids if at < len(row))
-    return any(row) and no_ids and not any(cell not in BLANKS and re.match(ANY_NUMBER, cell) for cell in row)
+    role = role_of(next((cell for cell in row if cell), ""), {})
+    return role if role in _SPEC_ROLES else None
 
 
 def _specs(names: list[str], described: Mapping[str, Row]) -> dict[str, Spec]:
@@ -133,7 +146,7 @@ def _specs(names: list[str], described: Mapping[str, Row]) -> dict[str, Spec]:
 
 
 def _limit(text: str) -> float:
-    limit = float(text.replace(",", ".")) if re.match(ANY_NUMBER, text) else math.nan
+    limit = float(text.replace(",", ".")) if _IS_NUMBER(text) else math.nan
     return limit if math.isfinite(limit) else math.nan
 
 
@@ -153,4 +166,5 @@ def _setup(facts: list[tuple[str, str]]) -> Setup:
     found: dict[str, Any] = {
         name: value for key, value in reversed(facts) for name, words in _SETUP_WORDS.items() if plain(key) in words
     }
-    return Setup(**found | {"flat": _SIDES.get(found.get("flat", "").casefold())})
+    found["flat"] = _SIDES.get(found.get("flat", "").casefold())
+    return Setup(**found)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from waferscreen.formats.cells import Column
 from waferscreen.formats.columns import DIE_ROLES, MAPPING_HINT, Columns
-from waferscreen.formats.options import DecimalMark, ReadOptions, check_limit
+from waferscreen.formats.options import DecimalMark, ReadOptions, check_density, check_limit
 from waferscreen.formats.sheet import Rows, Sheet, joint_codes, read_rows
 from waferscreen.formats.wide import settle_decimal, with_tests
 from waferscreen_model.errors import InputError
@@ -29,11 +29,13 @@ def read_long(sheet: Sheet, layout: Columns, options: ReadOptions) -> list[Wafer
     values = _numbers(columns["value"], decimal)
     test_of_row, first_rows, tests = _tests(columns)
     die_of_row = _die_of_row(rows, sheet)
-    options.limits.check_shape(int(die_of_row.max()) + 1, len(tests))
+    die_count = int(die_of_row.max()) + 1
+    options.limits.check_shape(die_count, len(tests))
+    check_density(die_count * len(tests), sheet.rows)
 
     counted = _last_attempts(die_of_row, test_of_row, rows.dies.tested_at)
     dies = _one_row_each(rows, die_of_row, counted)
-    by_test = np.full((len(tests), len(dies.dies)), np.nan, dtype=np.float32)
+    by_test = np.full((len(tests), die_count), np.nan, dtype=np.float32)
     with np.errstate(over="ignore"):
         by_test[test_of_row[counted], die_of_row[counted]] = values[counted]
     specs = dict(zip(tests, _specs(columns, test_of_row, first_rows, decimal), strict=False))

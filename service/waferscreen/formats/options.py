@@ -17,6 +17,15 @@ def check_limit(count: int, limit: int, what: str) -> None:
         raise LimitError(f"more than the limit of {limit:,} {what}; split the lot into smaller files.")
 
 
+def check_density(cells: int, results: int) -> None:
+    """A small file in which every die has tests of its own would otherwise ask for a vast, empty matrix."""
+    if cells > 32_000_000 + 16 * results:
+        raise LimitError(
+            f"only {results:,} of {cells:,} results (dies times tests) are there; "
+            "check that the tests' names do not change from die to die."
+        )
+
+
 @dataclass(frozen=True)
 class Limits:
     """Sizes past which input is refused. A limit on bytes holds both as sent and decompressed."""

@@ -20,7 +20,7 @@ from waferscreen.formats.workbook import estimate_workbook, read_workbook
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
-__all__ = ["Lot", "Upload", "estimate_bytes", "read"]
+__all__ = ["Lot", "Upload", "estimate_bytes", "files_in", "list_uploads", "read", "warm_up"]
 
 _DEFAULTS = ReadOptions()
 # Peak memory for each byte of the file, at the densest that real files come.
@@ -101,23 +101,36 @@ class _Tally:
 def read(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> Lot:
     """Read files and folders, in the order given. The content decides each file's format."""
     check_mapping(options.columns)
-    return Lot(_uploads(paths), options)
+    return Lot(list_uploads(paths), options)
 
 
 def estimate_bytes(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> int:
     """About the most memory that `read` will need, without decoding any values."""
     unwrapper = Unwrapper(options.limits)
-    return sum(_estimate(body, options) for upload in _uploads(paths) for body in unwrapper.bodies(upload))
+    return sum(_estimate(body, options) for upload in list_uploads(paths) for body in unwrapper.bodies(upload))
 
 
-def _uploads(paths: Iterable[Path | Upload]) -> list[Upload]:
+def warm_up() -> None:
+    """Load the compiled loops and the libraries' lazy parts, so that the first real file does not wait for them."""
+    part = b"\2\0\5\x0a\1\1" + b"\x0c\0\x0f\x0a\1\0\0\0\1\1" + bytes(6) + b"\3\0\5\x14\1\1\0"
+    read_stdf(np.array(bytearray(b"\2\0\0\x0a\2\4" + part + b"\0\0\1\x14")), _DEFAULTS)
+    read_json(b'{"tests": ["a"], "wafers": [{"dies": [{"values": [1]}]}]}', _DEFAULTS)
+    read_delimited(b"lot_key,die_x,die_y,passed,a\nL,1,1,true,1.5\n", _DEFAULTS)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, by name."""
+    inside = sorted(folder.rglob("*"))
+    return [path for path in inside if not is_clutter(path.relative_to(folder).as_posix()) and path.is_file()]
+
+
+def list_uploads(paths: Iterable[Path | Upload]) -> list[Upload]:
     uploads = []
     for path in paths:
         if isinstance(path, Upload):
             uploads.append(path)
         elif path.is_dir():
-            inside = [file for file in sorted(path.rglob("*")) if not is_clutter(file.relative_to(path).as_posix())]
-            if not (files := [file for file in inside if file.is_file()]):
+            if not (files := files_in(path)):
                 raise InputError(f"{path}: the folder holds no files.")
             uploads += [Upload(file, str(file)) for file in files]
         elif path.is_file():

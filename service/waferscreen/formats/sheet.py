@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from waferscreen.formats.cells import VERDICT_WORDS, Column, is_text, stored_type
 from waferscreen.formats.columns import DIE_ROLES, MAPPING_HINT, Columns, plain
@@ -15,7 +16,7 @@ from waferscreen.formats.times import read_times
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Indices, Mask, Setup, Spec, Texts, Wafer
 
-_SUMMARY_WORDS = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "stdev", "min", "max"}
+_SUMMARY = r"(?i)^((grand |sub)?totals?|sum|mean|average|avg|median|std ?dev|stdev|min|max):?$"
 _MAYBE_VERDICTS = ("result", "testresult", "status", "verdict", "outcome")
 
 
@@ -122,7 +123,7 @@ def _verdicts_by_content(sheet: Sheet, layout: Columns, options: ReadOptions) ->
     names = sheet.schema.names
     vague = [at for at in layout.others if plain(names[at]) in _MAYBE_VERDICTS and names[at] not in options.columns]
     for column in sheet.columns(sheet.text_columns(vague)).values():
-        if any(text.casefold() in VERDICT_WORDS for text in column.distinct()[0].to_pylist()):
+        if any(text.casefold() in VERDICT_WORDS for text in column.distinct[0].to_pylist()):
             return column
     return None
 
@@ -130,9 +131,11 @@ def _verdicts_by_content(sheet: Sheet, layout: Columns, options: ReadOptions) ->
 def _check_all_are_dies(rows: Rows, ids: Mapping[str, Column]) -> None:
     """Refuse totals, unlabelled limits and ids that are written only on their first row."""
     dies = rows.dies
-    for role, keys in (("lot_key", rows.lot_keys), ("wf_key", rows.wf_keys), ("part_id", dies.part_id)):
-        if role in ids and (words := [key for key in set(keys) if key.casefold().strip(":") in _SUMMARY_WORDS]):
-            ids[role].refuse(int(np.argmax(keys == words[0])), "marks a summary, not a die; remove the row")
+    for role in ("lot_key", "wf_key", "part_id"):
+        if role in ids:
+            texts, codes = ids[role].distinct
+            summary = pc.match_substring_regex(texts, _SUMMARY).to_numpy(zero_copy_only=False)[codes]
+            _refuse_first(ids, role, summary, "marks a summary, not a die; remove the row")
     for role, given in (("die_x", dies.die_x != ABSENT), ("die_y", dies.die_y != ABSENT)):
         _refuse_first(ids, role, ~given & ((dies.die_x != ABSENT) | (dies.die_y != ABSENT)), "leaves half a position")
     named = dies.located | (dies.part_id != "") | (dies.site != ABSENT) | dies.has_verdict

@@ -1,6 +1,6 @@
 """From a table, wide or long, to wafers."""
 
-from waferscreen.formats.columns import classify
+from waferscreen.formats.columns import Columns, classify
 from waferscreen.formats.long import read_long
 from waferscreen.formats.options import ReadOptions
 from waferscreen.formats.sheet import Sheet
@@ -8,6 +8,6 @@ from waferscreen.formats.wide import read_wide
 from waferscreen_model.wafer import Wafer
 
 
-def read_sheet(sheet: Sheet, options: ReadOptions) -> list[Wafer]:
-    layout = classify(sheet.schema.names, options.columns)
+def read_sheet(sheet: Sheet, options: ReadOptions, layout: Columns | None = None) -> list[Wafer]:
+    layout = layout or classify(sheet.schema.names, options.columns)
     return (read_long if layout.is_long else read_wide)(sheet, layout, options)

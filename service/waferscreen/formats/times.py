@@ -24,7 +24,7 @@ def read_times(column: Column) -> Doubles:
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         times = column.cells.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / per_second
     else:
-        day_first = _day_first(column.distinct()[0].to_pylist())
+        day_first = _day_first(column.distinct[0].to_pylist())
         times = column.parsed(lambda text: _seconds(text, day_first), np.float64, _PROBLEM)
     if (wrong := np.abs(times) > _LAST_SECOND).any():
         column.refuse(int(np.argmax(wrong)), _PROBLEM)
@@ -60,5 +60,5 @@ def _from_words(text: str, day_first: bool | None) -> datetime:
     date = re.search(_DAY_AND_MONTH, text)
     if len(text) > 64 or not re.search(r"\d{4}", text) or (date and day_first is None and int(date[1]) != int(date[2])):
         raise ValueError(text)
-    moment: datetime = parser.parse(text, datetime(1970, 1, 1, tzinfo=UTC), dayfirst=bool(date and day_first))
+    moment: datetime = parser.parse(text, default=datetime(1970, 1, 1, tzinfo=UTC), dayfirst=bool(date and day_first))
     return moment

@@ -70,11 +70,10 @@ def with_tests(
 
 
 def settle_decimal(columns: Sequence[Column], options: ReadOptions) -> DecimalMark:
-    mark = options.decimal or decimal_mark(column.distinct()[0] for column in columns)
+    mark = options.decimal or decimal_mark(column.distinct[0] for column in columns)
     if mark is None:
-        column, texts, codes = next(
-            (column, *column.distinct()) for column in columns if decimal_mark([column.distinct()[0]]) is None
-        )
+        column = next(column for column in columns if decimal_mark([column.distinct[0]]) is None)
+        texts, codes = column.distinct
         row = int(np.argmax(np.array(["," in text for text in texts.to_pylist()])[codes]))
         column.refuse(row, "may have a decimal comma or a thousands comma; pass --decimal , or remove the commas")
     return mark

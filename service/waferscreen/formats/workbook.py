@@ -61,7 +61,7 @@ def _sheets(path: Path) -> list[CalamineSheet]:
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-            return [sheet for name in names if (sheet := book.get_sheet_by_name(name)).height]
+            return [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height]
     except CalamineError as error:
         raise InputError(f"the workbook cannot be read ({error}).") from error
 

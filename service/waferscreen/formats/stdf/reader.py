@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from waferscreen.formats.containers import CutShortError
 from waferscreen.formats.dies import Group, group, in_good_bin, rows_by_code
-from waferscreen.formats.options import Limits, ReadOptions, check_limit
+from waferscreen.formats.options import Limits, ReadOptions, check_density, check_limit
 from waferscreen.formats.stdf import scan
 from waferscreen.formats.stdf.records import Datalog, Headers, name_tests, read_headers
 from waferscreen_model.errors import InputError
@@ -36,7 +37,7 @@ def read_stdf(data: scan.Bytes, options: ReadOptions) -> list[Wafer]:
 
 def _is_big_endian(data: scan.Bytes) -> bool:
     if len(data) < scan.FAR_BYTES:
-        raise InputError(_FAULTS[scan.CUT].format(at=0))
+        raise CutShortError(_FAULTS[scan.CUT].format(at=0))
     processor, version = data[4:6].tolist()
     if version != 4 or processor not in (1, 2):
         raise InputError(
@@ -75,7 +76,7 @@ def _check(fault: int, at: int, limits: Limits) -> None:
     if fault == scan.TOO_MANY_TESTS:
         check_limit(limits.tests + 1, limits.tests, "tests")
     if fault != scan.OK:
-        raise InputError(_FAULTS[fault].format(at=at))
+        raise (CutShortError if fault in (scan.CUT, scan.NO_MRR) else InputError)(_FAULTS[fault].format(at=at))
 
 
 def _groups(log: Datalog, headers: Headers, parts: scan.Longs, options: ReadOptions) -> list[Group]:
@@ -163,6 +164,7 @@ def _with_results(groups: list[Group], found: scan.Scan, named: list[tuple[str, 
     scan.mark_used(found.results, values, wafer_of_part, column_of_test, used)
     limits.check_shape(sum(len(each.rows) for each in groups), int(used.sum(axis=1).max()))
     sizes = used * np.array([[len(each.rows)] for each in groups])
+    check_density(int(sizes.sum()), len(found.results))
     starts = np.cumsum(sizes).reshape(sizes.shape) - sizes
     cells = np.full(sizes.sum(), np.nan, dtype=np.float32)
     scan.fill(found.results, values, (wafer_of_part, row_of_part), column_of_test, starts, cells)
