@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from waferscreen_model.compiled import fast_log, vector_kernel
-from waferscreen_model.trend import Trend
+from waferscreen_model.trend import Trend, clip_row
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Mask, Wafer
 
 MIN_WAFER_DIES = 30
@@ -60,6 +60,7 @@ class Normalized:
     missing: Mask
     centre: Floats
     trend: Trend
+    trend_coefficients: Floats
 
 
 def normalize(wafer: Wafer, rows: Indices, scaling: Scaling, *, by_reference: bool = False) -> Normalized:
@@ -69,8 +70,8 @@ def normalize(wafer: Wafer, rows: Indices, scaling: Scaling, *, by_reference: bo
     sigmas, missing, gross = scaling.to_sigmas(wafer.values, rows, dies.site, centre)
     trusted = ~gross if gross.mean() <= 1 - _MIN_TRUSTED_SHARE else np.ones(len(rows), np.bool_)
     trend = Trend.none(len(rows)) if by_reference else Trend.over(dies, trusted)
-    trend.remove(sigmas, missing, scaling.gross)
-    return Normalized(dies, sigmas, _bounded(sigmas, scaling.gross), missing, centre, trend)
+    coefficients = trend.remove(sigmas, missing, scaling.gross)
+    return Normalized(dies, sigmas, _bounded(sigmas, scaling.gross), missing, centre, trend, coefficients)
 
 
 def z_scores(wafer: Wafer, rows: Indices) -> tuple[Floats, Doubles, Doubles]:
@@ -134,8 +135,5 @@ def _to_sigmas(
 def _bounded(sigmas: Floats, limits: Floats) -> Floats:
     out = np.empty_like(sigmas)
     for test in range(len(sigmas)):
-        row, target, limit = sigmas[test], out[test], limits[test]
-        for die in range(len(row)):
-            value = row[die]
-            target[die] = limit if value > limit else (-limit if value < -limit else value)
+        clip_row(sigmas[test], limits[test], out[test])
     return out

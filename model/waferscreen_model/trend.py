@@ -35,10 +35,15 @@ class Trend:
     def none(cls, dies: int) -> Self:
         return cls(np.empty((0, dies), np.float32), np.empty((0, dies), np.float32), np.ones(dies, np.float32))
 
-    def remove(self, rows: Floats, missing: Mask, limits: Floats) -> None:
-        """Subtract each row's trend in place. A value beyond the row's limit pulls no harder than one at it."""
+    def remove(self, rows: Floats, missing: Mask, limits: Floats) -> Floats:
+        """Subtract each row's trend in place, and return its (rows, terms) coefficients.
+
+        A value beyond the row's limit pulls no harder than one at it.
+        """
+        coefficients = np.zeros((len(rows), len(self.basis)), np.float32)
         if len(self.basis):
-            _remove(rows, missing, limits, self.basis, self.projector)
+            _remove(rows, missing, limits, self.basis, self.projector, coefficients)
+        return coefficients
 
 
 def _site_terms(dies: Wafer, trusted: Mask) -> list[Mask]:
@@ -59,28 +64,35 @@ def _surface_terms(dies: Wafer, trusted: Mask) -> list[Doubles]:
 
 
 @vector_kernel
-def _remove(rows: Floats, missing: Mask, limits: Floats, basis: Floats, projector: Floats) -> None:
-    dies = rows.shape[1]
-    pull = np.empty(dies, np.float32)
+def _remove(rows: Floats, missing: Mask, limits: Floats, basis: Floats, projector: Floats, totals: Floats) -> None:
+    pull = np.empty(rows.shape[1], np.float32)
     for test in range(len(rows)):
-        row, gaps, limit = rows[test], missing[test], limits[test]
-        for _ in range(_MAX_PASSES):
-            width = limit
-            # Most dies beyond the limit means that the row as a whole is off, so take a longer stride.
-            while _clip(row, width, pull) > 0.4 * dies:
-                width *= np.float32(3)
-            step = _subtract_fit(row, pull, basis, projector)
-            absent = 0
-            for die in range(dies):
-                row[die] = np.float32(0) if gaps[die] else row[die]
-                absent += gaps[die]
-            # With nothing clipped and nothing absent one pass is exact; otherwise the step overstates what is left.
-            if step * (absent + _clip(row, limit, pull) + (width > limit) * dies) <= 0.002 * limit * dies:
-                break
+        remove_row(rows[test], missing[test], limits[test], basis, projector, totals[test], pull)
 
 
 @vector_kernel
-def _clip(row: Floats, limit: np.float32, out: Floats) -> int:
+def remove_row(
+    row: Floats, gaps: Mask, limit: np.float32, basis: Floats, projector: Floats, total: Floats, pull: Floats
+) -> None:
+    """`Trend.remove` for one row; `pull` is scratch space."""
+    dies = len(row)
+    for _ in range(_MAX_PASSES):
+        width, unfitted = limit, clip_row(row, limit, pull)
+        # Most dies beyond the limit means that the row as a whole is off, so take a longer stride.
+        while unfitted > 0.4 * dies and clip_row(row, width, pull) > 0.4 * dies:
+            width *= np.float32(3)
+        step = subtract_fit(row, pull, basis, projector, total)
+        for die in range(dies):
+            row[die] = np.float32(0) if gaps[die] else row[die]
+            unfitted += gaps[die]
+        # With nothing clipped or absent one pass is exact; otherwise about that share of the step is left.
+        if step * unfitted <= 0.004 * limit * dies:
+            break
+
+
+@vector_kernel
+def clip_row(row: Floats, limit: np.float32, out: Floats) -> int:
+    """Returns how many values were beyond the limit."""
     beyond = 0
     for die in range(len(row)):
         value = row[die]
@@ -90,8 +102,8 @@ def _clip(row: Floats, limit: np.float32, out: Floats) -> int:
 
 
 @vector_kernel
-def _subtract_fit(row: Floats, pull: Floats, basis: Floats, projector: Floats) -> float:
-    """Returns the largest coefficient."""
+def subtract_fit(row: Floats, pull: Floats, basis: Floats, projector: Floats, total: Floats) -> float:
+    """Fit `pull`, take the fit off `row` and add its coefficients to `total`. Returns the largest of them."""
     largest = 0.0
     for term in range(len(basis)):
         weights, shape = projector[term], basis[term]
@@ -100,5 +112,6 @@ def _subtract_fit(row: Floats, pull: Floats, basis: Floats, projector: Floats) -
             coefficient += weights[die] * pull[die]
         for die in range(len(row)):
             row[die] -= coefficient * shape[die]
+        total[term] += coefficient
         largest = max(largest, abs(float(coefficient)))
     return largest

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from waferscreen_model.normalize import Normalized, Scaling, normalize, z_scores
+from waferscreen_model.scoring.adaptation import adapt
 from waferscreen_model.scoring.coverage import Coverage
 from waferscreen_model.scoring.evidence import Groups, Kind, Signals, pool
 from waferscreen_model.scoring.latent import LatentFrame, coordinates
@@ -55,6 +56,7 @@ class Findings:
     rows: Indices
     normalized: Normalized
     signals: Signals
+    noise: Floats  # by test: the sigmas in one unit of its residuals on this wafer
     latents: Floats
     evidence: dict[Kind, Floats]
 
@@ -72,23 +74,14 @@ class Detector:
         statistics = self.statistics
         normalized = normalize(wafer, rows, statistics.scaling, by_reference=by_reference)
         residuals = statistics.regression.residuals(normalized.sigmas, normalized.bounded, normalized.missing)
-        signals = signals_of(normalized, residuals, statistics.residual_limits, self.groups)
+        noise, limits = statistics.regression.noise, statistics.residual_limits
+        narrowing = adapt(normalized, residuals, normalized.bounded, noise, limits)
+        signals = Signals.of(residuals, normalized.bounded, self.groups)
         evidence = pool(signals, normalized.missing, statistics.tails, self.groups)
         latents = self.graphs("encoder")(z_scores(wafer, rows)[0] if self.as_published else normalized.bounded)
         inputs = statistics.frame.framed(latents, normalized.dies), coordinates(normalized.dies)
         evidence[Kind.DIFFUSION] = in_batches(self.graphs("dit"), self.batch_dies, *inputs)
-        return Findings(rows, normalized, signals, latents, evidence)
-
-
-def signals_of(normalized: Normalized, residuals: Floats, limits: Floats, groups: Groups) -> Signals:
-    """Changes `residuals` in place.
-
-    They are detrended again because a few bad dies, too mild to be left out of the first fit, can still shift a tight
-    relation between tests by many times its noise.
-    """
-    normalized.trend.remove(residuals, normalized.missing, limits)
-    residuals *= normalized.trend.inflation
-    return Signals.of(residuals, normalized.bounded, groups)
+        return Findings(rows, normalized, signals, noise * narrowing, latents, evidence)
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,7 @@ def expected_values(detector: Detector, findings: Findings, wafer: Wafer, dies: 
     scaling, normalized = detector.statistics.scaling, findings.normalized
     site, columns = normalized.dies.site[dies], np.arange(len(dies))
     measured = scaling.to_sigmas(wafer.values, findings.rows[dies], site, normalized.centre)[0][tests, columns]
-    off = findings.signals.residuals[tests, dies] * detector.statistics.regression.noise[tests]
+    off = findings.signals.residuals[tests, dies] * findings.noise[tests]
     return scaling.to_units(measured - off / normalized.trend.inflation[dies], tests, site, normalized.centre)
 
 

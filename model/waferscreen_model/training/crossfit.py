@@ -1,13 +1,13 @@
 """Fits the residual model, and gives every training die its evidence from a model that never saw it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from waferscreen_model.normalize import Normalized
 from waferscreen_model.parallel import in_parallel
-from waferscreen_model.scoring.detector import signals_of
+from waferscreen_model.scoring.adaptation import adapt
 from waferscreen_model.scoring.evidence import Groups, Kind, Signals, pool
 from waferscreen_model.scoring.regression import Regression
 from waferscreen_model.training.regression import fit_regression
@@ -36,7 +36,7 @@ def cross_fit(wafers: Sequence[Normalized], fold_of: Indices, groups: Groups) ->
     regression = _fit_through_gaps(sigmas, bounded, missing)
 
     def held_out_residuals(dies: Indices) -> Floats:
-        model = fit_regression(np.delete(bounded, dies, axis=1))
+        model = replace(fit_regression(np.delete(bounded, dies, axis=1)), noise=regression.noise)
         gaps = missing.take(dies, axis=1)
         return model.residuals(sigmas.take(dies, axis=1), bounded.take(dies, axis=1) * ~gaps, gaps)
 
@@ -44,7 +44,8 @@ def cross_fit(wafers: Sequence[Normalized], fold_of: Indices, groups: Groups) ->
     for dies, found in zip(folds, in_parallel(held_out_residuals, folds), strict=True):
         residuals[:, dies] = found
     limits = _limits(residuals, missing)
-    signals = Signals.of(_detrended(wafers, residuals, limits, groups), bounded, groups)
+    _adapt_each(wafers, residuals, bounded, regression.noise, limits)
+    signals = Signals.of(residuals, bounded, groups)
 
     def held_out_evidence(dies: Indices) -> dict[Kind, Floats]:
         tails = _fit_all_tails(signals, missing, np.delete(np.arange(len(fold_of)), dies))
@@ -72,11 +73,15 @@ def _limits(residuals: Floats, missing: Mask) -> Floats:
     return np.maximum(ordered[np.arange(len(ordered)), rank], np.float32(_MIN_RESIDUAL_LIMIT))
 
 
-def _detrended(wafers: Sequence[Normalized], residuals: Floats, limits: Floats, groups: Groups) -> Floats:
-    parts = np.split(residuals, np.cumsum([len(wafer.dies) for wafer in wafers])[:-1], axis=1)
-    for wafer, part in zip(wafers, parts, strict=True):
-        part[:] = signals_of(wafer, part.copy(), limits, groups).residuals
-    return residuals
+def _adapt_each(
+    wafers: Sequence[Normalized], residuals: Floats, marginals: Floats, noise: Floats, limits: Floats
+) -> None:
+    stops = np.cumsum([len(wafer.dies) for wafer in wafers])
+    for wafer, stop in zip(wafers, stops, strict=True):
+        own = slice(stop - len(wafer.dies), stop)
+        parts = residuals[:, own].copy(), marginals[:, own].copy()
+        adapt(wafer, *parts, noise, limits)
+        residuals[:, own], marginals[:, own] = parts
 
 
 def _fit_all_tails(signals: Signals, missing: Mask, dies: Indices) -> Signals:
