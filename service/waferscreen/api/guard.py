@@ -12,8 +12,8 @@ from waferscreen.errors import AuthenticationError
 from waferscreen.settings import MEGABYTE
 from waferscreen_model.errors import InputError
 
-OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs"})
-OPEN_FOLDERS = ("/docs/assets/",)
+OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", "/sign-in"})
+OPEN_FOLDERS = ("/docs/assets/", "/static/")
 
 # A route that takes files raises `request.state.max_body_bytes` before it reads.
 MAX_BODY_BYTES = MEGABYTE
@@ -28,7 +28,8 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
-        if not is_open(scope["path"]):
+        # On a page, the gate has already named the caller if the browser is signed in.
+        if not is_open(scope["path"]) and not hasattr(request.state, "caller"):
             request.state.caller = await run_in_threadpool(authenticate, self.service, _bearer(request))
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise InputError("The address holds a NUL character.")

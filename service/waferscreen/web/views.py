@@ -1,0 +1,59 @@
+"""Records, rearranged for a chart or a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from waferscreen.core.explaining import DieExplanation
+from waferscreen.core.wafers import WaferState
+
+_TESTS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Reading:
+    test: str
+    unit: str
+    measured: float | None
+    expected: float | None
+    deviation: float
+    percentile: float | None
+
+
+def orientation(state: WaferState) -> dict[str, Any]:
+    """How the wafer lay on the prober. The recipe fills in what its file does not say, as it does for ink maps."""
+    setup, style = state.revision.setup, state.revision.recipe.recipe.maps
+    return {
+        "flat": setup.flat or style.flat,
+        "flat_assumed": setup.flat is None,
+        "x_grows": setup.x_grows or style.x_grows,
+        "y_grows": setup.y_grows or style.y_grows,
+        "aspect": setup.die_height_mm / setup.die_width_mm if setup.die_height_mm and setup.die_width_mm else None,
+    }
+
+
+def map_table(state: WaferState, brief: bool) -> pa.Table:
+    """`cleared` and not `ships`, or a held wafer would be drawn all in one colour."""
+    more = () if brief else ("part_id", "site", "hard_bin", "soft_bin", "score")
+    table = state.table.select(["die_x", "die_y", "decision", *more])
+    return table.append_column("cleared", pa.array(state.shipping.cleared))
+
+
+def flagged_dies(state: WaferState) -> pa.Table:
+    """The screened dies, worst first, then the unscored and any that an earlier screen or a scrap holds back."""
+    decision = state.table["decision"]
+    held_back = pc.and_(pc.equal(decision, "pass"), ~state.shipping.cleared)
+    flagged = pc.or_(pc.is_in(decision, pa.array(["screen", "unscored"])), held_back)
+    return state.table.filter(flagged).sort_by([("score", "descending")])
+
+
+def leading_readings(found: DieExplanation, top_tests: Sequence[str]) -> list[Reading]:
+    """The tests that the screen named, in its order, then the most deviant of the others."""
+    columns = (found.tests, found.units, found.measured, found.expected, found.deviation, found.percentile)
+    rows: Any = zip(*columns, strict=True)
+    readings = (Reading(*row) for row in rows if row[4] is not None)
+    rank = {test: place for place, test in enumerate(top_tests)}
+    return sorted(readings, key=lambda one: (rank.get(one.test, len(rank)), -abs(one.deviation)))[:_TESTS_SHOWN]
