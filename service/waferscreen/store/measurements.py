@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ class Measurements:
         return None
 
     def _decode(self, piece: Piece) -> Wafer:
-        options = ReadOptions(**piece.read_options | {"good_bins": tuple(piece.read_options["good_bins"])})
+        options = replace(ReadOptions(**piece.read_options), good_bins=tuple(piece.read_options["good_bins"]))
         with ExitStack() as stack:
             uploads = [Upload(stack.enter_context(self._files.fetch(file.sha256)), file.name) for file in piece.files]
             wafers = read(uploads, options)
