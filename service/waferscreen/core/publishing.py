@@ -1,5 +1,6 @@
 """What every change to a wafer shares: the lock before it, and the news of it afterwards."""
 
+import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from waferscreen.core.wafers import WaferState, find_wafer, load_state
 from waferscreen.store.database import Row
 from waferscreen.store.tables import installation, issued_maps, lots, now, wafers
 from waferscreen_model.wafer import Mask
+
+_log = logging.getLogger(__name__)
 
 
 def lock_lots(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Sequence[Row]:
@@ -48,4 +51,6 @@ def count_turned_bad(connection: sa.Connection, wafer_id: int, before: Mask, aft
     if packed is None:
         return 0
     good = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(before)).astype(bool)
-    return int((good & before & ~after[: len(before)]).sum())
+    if count := int((good & before & ~after[: len(before)]).sum()):
+        _log.warning("Dies turned bad", extra={"fields": {"wafer_id": wafer_id, "dies": count}})
+    return count
