@@ -20,6 +20,7 @@ from waferscreen_model.scoring.results import Decision, WaferScores
 from waferscreen_model.wafer import ABSENT, Doubles, Ints, Mask, Texts, Wafer
 
 _TESTS_SHOWN = 10
+_MOST_SITES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class WaferResult:
     @cached_property
     def reason(self) -> Texts:
         reason = self.scores.reason.copy()
-        for row in np.flatnonzero(self._bound):
+        for row in np.flatnonzero(self._bound).tolist():
             broken = [self._rule_reason(rule, row) for rule in Rule(int(self._bound[row]))]
             reason[row] = "; ".join(filter(None, [reason[row], *broken]))
         return reason
@@ -135,6 +136,8 @@ class WaferResult:
 
     def _sites(self, scored: Mask) -> list[SiteSummary]:
         sites, index = np.unique(self.dies.site, return_inverse=True)
+        if len(sites) > _MOST_SITES:
+            return []  # No prober has so many: the column holds something else.
         masks = (np.ones_like(scored), self.decision == Decision.FAIL, scored, self.decision == Decision.SCREEN)
         counts = [np.bincount(index[mask], minlength=len(sites)) for mask in masks]
         return [

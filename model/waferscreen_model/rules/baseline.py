@@ -75,8 +75,9 @@ def fit_baseline(wafers: Sequence[Wafer]) -> Baseline:
     static = spread_by_site(sample, sites, np.arange(len(sample) if enough else 0), MIN_LOTS * MIN_SITE_DIES)
     judged = [digest for digest in digests if digest.fails.dies]
     has_history = len({digest.lot_key for digest in judged}) >= MIN_LOTS
+    steps = np.array([digest.resolution for digest in digests])
     return Baseline(
-        np.ma.median(np.ma.masked_invalid([digest.resolution for digest in digests]), axis=0).filled(0.0),
+        np.nanmedian(np.where(np.isnan(steps).all(axis=0), 0.0, steps), axis=0),
         static,
         FailHistory.fit([digest.fails for digest in judged if has_history]),
         _fit_drift(digests, rng),

@@ -92,7 +92,7 @@ def _standardize(distance: Doubles | Floats, sigma: Doubles) -> Doubles:
 
 
 def _tamed(sigmas: Doubles) -> Floats:
-    return np.nan_to_num(sigmas.clip(-_CLIP_SIGMAS, _CLIP_SIGMAS)).astype(np.float32)
+    return np.asarray(np.nan_to_num(sigmas.clip(-_CLIP_SIGMAS, _CLIP_SIGMAS)), np.float32)
 
 
 def _lone_part(shift: Doubles, directions: Floats) -> Doubles:

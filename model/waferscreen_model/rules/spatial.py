@@ -35,7 +35,7 @@ def failing_positions(wafers: Iterable[tuple[Ints, Ints, Mask]], share: float) -
     dies = dies[(dies[:, :2] != ABSENT).all(axis=1)]
     _, first, position, tested = np.unique(_keys(dies[:, 0], dies[:, 1]), True, True, True)
     fails = np.bincount(position, dies[:, 2])
-    return dies[first[(fails >= _MIN_FAILING_WAFERS) & (fails >= share * tested)], :2]
+    return np.asarray(dies[first[(fails >= _MIN_FAILING_WAFERS) & (fails >= share * tested)], :2])
 
 
 def at_positions(die_x: Ints, die_y: Ints, positions: Positions) -> Mask:
@@ -43,4 +43,4 @@ def at_positions(die_x: Ints, die_y: Ints, positions: Positions) -> Mask:
 
 
 def _keys(die_x: Ints, die_y: Ints) -> NDArray[np.int64]:
-    return die_x.astype(np.int64) << 32 | die_y.astype(np.uint32)
+    return np.asarray(die_x.astype(np.int64) << 32 | die_y.astype(np.uint32))

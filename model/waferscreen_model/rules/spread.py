@@ -53,9 +53,11 @@ def spread_of(values: Floats) -> Spread:
 
 def spread_by_site(values: Floats, site: Ints, rows: Indices, min_dies: int = MIN_SITE_DIES) -> SiteSpread:
     """Statistics of `rows` on each site that has enough of them, then of all `rows`."""
-    sites, counts = np.unique(site[rows], return_counts=True)
-    own = sites[counts >= min_dies]
-    parts = [_statistics(values, rows[site[rows] == each]) for each in own]
+    grouped = rows[np.argsort(site[rows], kind="stable")]
+    sites, starts, counts = np.unique(site[grouped], return_index=True, return_counts=True)
+    enough = counts >= min_dies
+    own, ends = sites[enough], starts + counts
+    parts = [_statistics(values, grouped[start:end]) for start, end in zip(starts[enough], ends[enough], strict=True)]
     # Sorting is most of the rules' time, so the whole wafer is sorted only if some test of some site needs it.
     complete = 0 < len(own) == len(sites) and all(part[0].min(initial=MIN_RESULTS) >= MIN_RESULTS for part in parts)
     whole = _pooled(np.array(parts)) if complete else _statistics(values, rows)

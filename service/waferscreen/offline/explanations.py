@@ -14,6 +14,7 @@ from waferscreen.formats.results import result_table
 from waferscreen.wafer_result import WaferResult
 from waferscreen_model.errors import InputError
 from waferscreen_model.parallel import in_parallel
+from waferscreen_model.scoring.explanation import by_program
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
 from waferscreen_model.wafer import Indices, Wafer
@@ -42,14 +43,10 @@ def die_explanations(model: Model, wafers: Iterable[Screened], die: str) -> list
 
 def _profiles(model: Model, wafer: Wafer, result: WaferResult) -> list[Line]:
     rows = np.flatnonzero(result.decision == Decision.SCREEN)
-    squares = np.square(model.deviations(wafer, result.recipe.aliases)[rows], dtype=np.float64)
-    programs = list(dict.fromkeys(model.manifest.programs))
-    belongs = np.array(model.manifest.programs)[:, None] == np.array(programs)
-    counts = np.isfinite(squares) @ belongs.astype(np.float64)
-    profiles = np.nan_to_num(squares) @ belongs / np.where(counts, counts, np.nan)
+    deviations = model.deviations(wafer, result.recipe.aliases)[rows]
     return [
-        line | {"programs": dict(zip(programs, profile, strict=True))}
-        for line, profile in zip(result_table(result).take(rows).to_pylist(), profiles.tolist(), strict=True)
+        line | {"programs": by_program(model.detector.groups, deviation**2)}
+        for line, deviation in zip(result_table(result).take(rows).to_pylist(), deviations, strict=True)
     ]
 
 

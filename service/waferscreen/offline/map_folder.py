@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.formats.dies import one_line
-from waferscreen.formats.files import file_stem, replacing
+from waferscreen.formats.files import file_stem, replace_maps
 from waferscreen.formats.inkmaps import WaferMap, e142, hold_notice, sinf
 from waferscreen.formats.picture import png
 from waferscreen.wafer_result import WaferResult
 from waferscreen_model.scoring.results import Decision
 
-_SUFFIXES = (".sinf", ".xml", ".png", ".hold.txt")
 _REVISION = 1
 
 
@@ -26,7 +25,7 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
         # Wafers without ids share their keys, and some file systems ignore case.
         seen[name := file_stem(*keys).lower()] += 1
         stem = file_stem(*keys, str(seen[name])) if seen[name] > 1 else file_stem(*keys)
-        _replace(folder, stem, _files(result))
+        replace_maps(folder, stem, _files(result))
         if reason := _no_ink_map(result):
             notes.append(one_line(f"{result.dies.name} gets no ink map: {reason}."))
     return notes
@@ -52,12 +51,3 @@ def _files(result: WaferResult) -> dict[str, bytes]:
     if not _no_ink_map(result):
         files |= {".sinf": sinf(wafer_map, style), ".xml": e142(wafer_map, style)}
     return files
-
-
-def _replace(folder: Path, stem: str, files: dict[str, bytes]) -> None:
-    # First, so that an earlier run's map never lies beside a hold notice.
-    for suffix in set(_SUFFIXES) - set(files):
-        (folder / f"{stem}{suffix}").unlink(missing_ok=True)
-    for suffix, content in files.items():
-        with replacing(folder / f"{stem}{suffix}") as stream:
-            stream.write(content)
