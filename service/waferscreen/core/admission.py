@@ -1,5 +1,7 @@
 """Bounds the work in hand, so that overload gives a refusal and never an out-of-memory kill."""
 
+import ctypes
+import platform
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -77,7 +79,8 @@ def release_memory(used_bytes: int) -> None:
     """Arrow's allocator and the C library's each keep what was freed, where the other cannot use it."""
     if used_bytes > _WORTH_RELEASING_BYTES:
         pa.default_memory_pool().release_unused()
-        pa.system_memory_pool().release_unused()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
