@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
@@ -80,7 +81,7 @@ class Column:
             cells = pc.if_else(pc.is_nan(cells), None, cells)
         coded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
         texts = pc.utf8_trim_whitespace(coded.dictionary.cast(pa.large_string())).fill_null("")
-        codes = coded.indices.cast(pa.int64()).fill_null(len(texts)).to_numpy()
+        codes = coded.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy()
         return pa.concat_arrays([texts, pa.array([""], pa.large_string())]), codes
 
     def parsed(self, parse: Callable[[str], Any], dtype: type, problem: str) -> NDArray[Any]:
@@ -96,6 +97,11 @@ class Column:
         return values[codes]
 
     def texts(self) -> Texts:
+        names, codes = self.coded()
+        return np.asarray(names[codes])
+
+    def coded(self) -> tuple[Texts, Indices]:
+        """The different names in the column, and which of them each row has."""
         texts, codes = self.distinct
         unfit = _mask(pc.or_(pc.greater(pc.binary_length(texts), 1000), pc.match_substring(texts, "\0")))[codes]
         if unfit.any():
@@ -103,7 +109,8 @@ class Column:
         names = texts.to_numpy(zero_copy_only=False)
         for code in np.flatnonzero(_mask(pc.match_substring_regex(texts, "[^ -&(-~]"))):  # all but plain ASCII
             names[code] = tidy_name(unescape_formula(names[code]) if self.escaped else names[code])
-        return np.asarray(names[codes])
+        tidy = pa.array(names, pa.large_string()).dictionary_encode()  # tidying can make two names one
+        return names[np.unique(tidy.indices, return_index=True)[1]], tidy.indices.to_numpy()[codes]
 
     def integers(self) -> Ints:
         return self.parsed(_integer, np.int32, f"is not a whole number; correct it, or {MAPPING_HINT}")
@@ -125,6 +132,10 @@ class Column:
         """The measurements, NaN for a blank; None for a column of words, unless numbers are `required`."""
         if is_numeric(stored_type(self.cells.type)):
             return np.asarray(self.cells.cast(pa.float64(), safe=False).to_numpy())
+        if decimal == ".":
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                filled = pc.if_else(pc.equal(self.cells, ""), None, self.cells)
+                return np.asarray(filled.cast(pa.float64()).to_numpy())
         texts, codes = self.distinct
         blank = _mask(pc.is_in(texts, pa.array(BLANKS, texts.type)))
         number = pc.match_substring_regex(texts, NUMBER.replace("[.]", f"[{decimal}]"))

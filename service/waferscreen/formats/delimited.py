@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from waferscreen.formats import long
 from waferscreen.formats.cells import ANY_NUMBER, BLANKS, decimal_mark
 from waferscreen.formats.columns import DIE_ROLES, Columns, classify
 from waferscreen.formats.containers import CutShortError
@@ -26,7 +25,8 @@ from waferscreen_model.wafer import Wafer
 
 _SEPARATORS = "\t;|,"  # the comma last, since it may be the decimal mark
 _SAMPLE_ROWS = 8
-_BYTES_PER_CELL_AT_MOST = 64
+_LONGEST_CELL = 64
+_BYTES_PER_CELL, _BYTES_PER_LINE = 24, 40
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def estimate_delimited(blocks: Iterator[bytes], options: ReadOptions) -> int:
         size, lines = size + len(block), lines + max(block.count(b"\n"), block.count(b"\r"))
     check_limit(lines, max(options.limits.dies, options.limits.cells // 16), "lines")
     check_limit(lines * width, 2 * options.limits.cells, "cells")
-    return 3 * size + (lines + 1) * (20 * width + long.BYTES_PER_ROW)
+    return 3 * size + (lines + 1) * (_BYTES_PER_CELL * width + _BYTES_PER_LINE)
 
 
 def _check_first_lines(data: bytes, options: ReadOptions) -> None:
@@ -108,7 +108,7 @@ def _check_first_lines(data: bytes, options: ReadOptions) -> None:
     for line in data[: 4 * most].splitlines():
         if len(line) > most:
             check_limit(max(map(line.count, _SEPARATORS.encode())), most, "columns")
-    longest = most * _BYTES_PER_CELL_AT_MOST + 4 * MIB
+    longest = most * _LONGEST_CELL + 4 * MIB
     for start in range(0, len(data) - longest, longest):
         if data.find(b"\n", start, start + longest) < 0 and data.find(b"\r", start, start + longest) < 0:
             check_limit(longest + 1, longest, "bytes in a line")

@@ -42,6 +42,9 @@ def group(dies: Wafer, rows: Indices, lot_key: str, wf_key: str, options: ReadOp
     """The wafer that `rows` of the file's `dies` make up, each die by its last test."""
     wafer = replace(dies.take(rows), lot_key=lot_key or options.lot_key, wf_key=wf_key or options.wf_key)
     check_names((wafer.lot_key, wafer.wf_key), "lot or wafer id", longest=255)
+    positions = wafer.die_x.astype(np.int64) << 32 | wafer.die_y.view(np.uint32)
+    if not options.unique_part_ids and np.diff(np.sort(positions[wafer.located])).all():  # no retests, as is usual
+        return Group(wafer, rows)
     deciding = deciding_rows(die_keys(wafer, options.unique_part_ids), wafer.tested_at)
     return Group(wafer.take(deciding), rows[deciding])
 

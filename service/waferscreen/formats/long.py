@@ -15,7 +15,7 @@ from waferscreen.formats.wide import settle_decimal, with_tests
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Doubles, Indices, Spec, Wafer
 
-BYTES_PER_ROW = 200
+BYTES_PER_ROW = 150
 """The memory that a row takes while the table is turned."""
 
 
@@ -28,7 +28,7 @@ def read_long(sheet: Sheet, layout: Columns, options: ReadOptions) -> list[Wafer
     decimal = settle_decimal([fetched[at] for at in sheet.text_columns([positions["value"]])], options)
     values = _numbers(columns["value"], decimal)
     test_of_row, first_rows, tests = _tests(columns)
-    die_of_row = _die_of_row(rows, sheet)
+    die_of_row = _die_of_row(rows, sheet, layout)
     die_count = int(die_of_row.max()) + 1
     options.limits.check_shape(die_count, len(tests))
     check_density(die_count * len(tests), sheet.rows)
@@ -50,22 +50,22 @@ def _numbers(column: Column, decimal: DecimalMark) -> Doubles:
 def _tests(columns: Mapping[str, Column]) -> tuple[Indices, Indices, tuple[str, ...]]:
     """Each row's test, each test's first row, and the tests' names."""
     naming = [columns[role] for role in ("test_number", "test_name") if role in columns]
-    parts = [column.texts() for column in naming]
-    codes = joint_codes(*parts)
-    first_rows = np.unique(codes, return_index=True)[1]
-    tests = tuple(":".join(part[row] for part in parts) for row in first_rows)
+    parts = [column.coded() for column in naming]
+    codes, first_rows = joint_codes(*(codes for _, codes in parts))
+    tests = tuple(map(":".join, zip(*(names[codes[first_rows]] for names, codes in parts), strict=True)))
     for test, row in zip(tests, first_rows.tolist(), strict=True):
         if not test.strip(":"):
             naming[-1].refuse(row, "names no test")
     return codes, first_rows, tests
 
 
-def _die_of_row(rows: Rows, sheet: Sheet) -> Indices:
-    dies = rows.dies
-    if (unnamed := ~dies.located & (dies.part_id == "")).any():
-        place = sheet.place(int(np.argmax(unnamed)))
+def _die_of_row(rows: Rows, sheet: Sheet, layout: Columns) -> Indices:
+    dies, unlocated = rows.dies, np.flatnonzero(~rows.dies.located)
+    if len(unnamed := unlocated[dies.part_id[unlocated] == ""]):
+        place = sheet.place(int(unnamed[0]))
         raise InputError(f"{place} has no coordinates or part id, which a long table needs; {MAPPING_HINT}.")
-    return joint_codes(rows.wafer_codes(), dies.die_x, dies.die_y, dies.part_id)
+    part_ids = sheet.columns([layout.roles["part_id"]] if "part_id" in layout.roles else []).values()
+    return joint_codes(rows.wafers, dies.die_x, dies.die_y, *(column.coded()[1] for column in part_ids))[0]
 
 
 def _last_attempts(die_of_row: Indices, test_of_row: Indices, tested_at: Doubles) -> Indices:
@@ -74,18 +74,19 @@ def _last_attempts(die_of_row: Indices, test_of_row: Indices, tested_at: Doubles
     Each row may have a time of its own, so only a test that comes twice shows a retest. The last attempt begins when
     the earliest such test was repeated or, where the times do not tell, at the last row of the die's first test.
     """
+    pairs = die_of_row.astype(np.intp) * (int(test_of_row.max()) + 1) + test_of_row
     times = np.nan_to_num(tested_at)
     order = np.lexsort((times, die_of_row))
-    dies, times = die_of_row[order], times[order]
-    pairs = joint_codes(dies, test_of_row[order])
-    last_of_pair = np.zeros(pairs.max() + 1, dtype=np.intp)
-    np.maximum.at(last_of_pair, pairs, np.arange(len(order)))
-    is_last = last_of_pair[pairs] == np.arange(len(order))
+    dies, times, pairs = die_of_row[order], times[order], pairs[order]
+    places = np.arange(len(order), dtype=np.int32)
+    last_of_pair = np.zeros(pairs.max() + 1, dtype=np.int32)
+    np.maximum.at(last_of_pair, pairs, places)
+    is_last = last_of_pair[pairs] == places
     first_of_die = np.flatnonzero(np.diff(dies, prepend=-1))
     repeated_at = np.full(len(first_of_die), np.inf)
     np.minimum.at(repeated_at, dies[~is_last], times[last_of_pair[pairs[~is_last]]])
     timed = np.isfinite(repeated_at) & (repeated_at > times[first_of_die])
-    by_position = np.arange(len(order)) >= last_of_pair[pairs[first_of_die]][dies]
+    by_position = places >= last_of_pair[pairs[first_of_die]][dies]
     return np.asarray(order[is_last & np.where(timed[dies], times >= repeated_at[dies], by_position)])
 
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from waferscreen.formats.dies import one_line
 from waferscreen.formats.inkmaps import DEFAULT_STYLE, NO_DIE, MapStyle, Side, WaferMap
-from waferscreen_model.wafer import Indices
+from waferscreen_model.wafer import Indices, Setup
 
 # From the palette of Okabe and Ito, which readers with any kind of colour blindness can tell apart.
 COLOURS = {
@@ -25,7 +25,7 @@ _MAP_PIXELS, _LARGEST_DIE_PIXELS, _MARGIN, _LEGEND_WIDTH, _LINE_HEIGHT = 720, 40
 
 def png(wafer: WaferMap, style: MapStyle = DEFAULT_STYLE) -> bytes:
     outcomes = _outcomes(wafer)
-    dies = Image.fromarray(_pixels(wafer.grid(style), outcomes))
+    dies = Image.fromarray(_pixels(wafer.grid(style), outcomes, wafer.setup))
     width = max(dies.width + _LEGEND_WIDTH, 520) + 2 * _MARGIN
     picture = Image.new("RGB", (width, max(dies.height, 8 * _LINE_HEIGHT) + 2 * _MARGIN), _BACKGROUND)
     picture.paste(dies, (_MARGIN, _MARGIN))
@@ -54,12 +54,16 @@ def _outcomes(wafer: WaferMap) -> Indices:
     return np.select(list(conditions.values()), [names.index(name) for name in conditions], names.index("unscored"))
 
 
-def _pixels(grid: Indices, outcomes: Indices) -> NDArray[np.uint8]:
+def _pixels(grid: Indices, outcomes: Indices, setup: Setup) -> NDArray[np.uint8]:
+    """Dies have their true shape where it is known, so that the wafer is round."""
+    die_mm = np.array([setup.die_height_mm or 0, setup.die_width_mm or 0])
+    shape = die_mm / die_mm.max() if (die_mm > 0).all() else np.ones(2)
+    scale = min(_MAP_PIXELS / (shape * grid.shape).max(), _LARGEST_DIE_PIXELS)
+    height, width = (max(round(side * scale), 1) for side in shape)
     palette = np.array([*COLOURS.values(), _BACKGROUND], dtype=np.uint8)
-    side = min(max(_MAP_PIXELS // max(grid.shape), 1), _LARGEST_DIE_PIXELS)
-    pixels = palette[np.where(grid == NO_DIE, len(COLOURS), outcomes[grid])].repeat(side, axis=0).repeat(side, axis=1)
-    if side >= 5:
-        pixels[::side] = pixels[:, ::side] = _BACKGROUND
+    pixels = palette[np.where(grid == NO_DIE, len(COLOURS), outcomes[grid])].repeat(height, 0).repeat(width, 1)
+    if min(height, width) >= 5:
+        pixels[::height] = pixels[:, ::width] = _BACKGROUND
     return pixels
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from waferscreen.formats.cells import VERDICT_WORDS, Column, is_text, stored_type
 from waferscreen.formats.columns import DIE_ROLES, MAPPING_HINT, Columns, plain
@@ -14,7 +15,7 @@ from waferscreen.formats.dies import Group, group, in_good_bin, rows_by_code
 from waferscreen.formats.options import ReadOptions, check_limit
 from waferscreen.formats.times import read_times
 from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import ABSENT, Indices, Mask, Setup, Spec, Texts, Wafer
+from waferscreen_model.wafer import ABSENT, Indices, Mask, Setup, Spec, Wafer
 
 _SUMMARY = r"(?i)^((grand |sub)?totals?|sum|mean|average|avg|median|std ?dev|stdev|min|max):?$"
 _MAYBE_VERDICTS = ("result", "testresult", "status", "verdict", "outcome")
@@ -51,34 +52,27 @@ class Sheet:
 class Rows:
     """The ids of a table's rows, before they are sorted into wafers."""
 
-    lot_keys: Texts
-    wf_keys: Texts
+    keys: list[tuple[str, str]]
+    """Each wafer's lot and wafer id."""
+    wafers: Indices
+    """Each row's place in `keys`."""
     dies: Wafer
     """Has no tests."""
 
     def take(self, rows: Indices) -> "Rows":
-        return Rows(self.lot_keys[rows], self.wf_keys[rows], self.dies.take(rows))
-
-    def wafer_codes(self) -> Indices:
-        return joint_codes(self.lot_keys, self.wf_keys)
+        return Rows(self.keys, self.wafers[rows], self.dies.take(rows))
 
     def groups(self, options: ReadOptions) -> list[Group]:
-        codes = self.wafer_codes()
-        check_limit(int(codes.max()) + 1, options.limits.wafers, "wafers")
-        return [
-            group(self.dies, rows, self.lot_keys[rows[0]], self.wf_keys[rows[0]], options)
-            for rows in rows_by_code(codes)
-        ]
+        return [group(self.dies, rows, *self.keys[self.wafers[rows[0]]], options) for rows in rows_by_code(self.wafers)]
 
 
-def joint_codes(*columns: Any) -> Indices:
-    """Number the different combinations of the columns from 0, in order of first appearance."""
-    codes = np.zeros(len(columns[0]), dtype=np.intp)
+def joint_codes(*columns: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Number the combinations of some 32-bit columns in order of first appearance, and find each one's first row."""
+    codes = np.zeros(len(columns[0]), dtype=np.int32)
     for column in columns:
-        own = pa.array(column, pa.large_string() if column.dtype == object else None).dictionary_encode()
-        both = codes * len(own.dictionary) + own.indices.to_numpy()
-        codes = pa.array(both).dictionary_encode().indices.to_numpy().astype(np.intp)
-    return codes
+        if column.min() != column.max():
+            codes = pa.array((codes.astype(np.int64) << 32) + column).dictionary_encode().indices.to_numpy()
+    return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
 def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
@@ -92,11 +86,13 @@ def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
     if "passed" not in ids and (verdicts := _verdicts_by_content(sheet, layout, options)):
         ids["passed"] = verdicts
     dies = Wafer.of(np.empty((sheet.rows, 0)), (), setup=sheet.setup, **_die_columns(ids, sheet.rows, options))
-    lot_keys, wf_keys = (
-        ids[role].texts() if role in ids else np.full(sheet.rows, default, dtype=object)
+    (lot_keys, lots), (wf_keys, wfs) = (
+        ids[role].coded() if role in ids else (np.array([default], dtype=object), np.zeros(sheet.rows, np.intp))
         for role, default in (("lot_key", sheet.lot_key), ("wf_key", sheet.wf_key))
     )
-    rows = Rows(lot_keys, wf_keys, dies)
+    wafers, firsts = joint_codes(lots, wfs)
+    check_limit(len(firsts), options.limits.wafers, "wafers")
+    rows = Rows(list(zip(lot_keys[lots[firsts]], wf_keys[wfs[firsts]], strict=True)), wafers, dies)
     _check_all_are_dies(rows, ids)
     return rows
 
@@ -138,12 +134,15 @@ def _check_all_are_dies(rows: Rows, ids: Mapping[str, Column]) -> None:
             _refuse_first(ids, role, summary, "marks a summary, not a die; remove the row")
     for role, given in (("die_x", dies.die_x != ABSENT), ("die_y", dies.die_y != ABSENT)):
         _refuse_first(ids, role, ~given & ((dies.die_x != ABSENT) | (dies.die_y != ABSENT)), "leaves half a position")
-    named = dies.located | (dies.part_id != "") | (dies.site != ABSENT) | dies.has_verdict
-    for role, blank in (("lot_key", rows.lot_keys == ""), ("wf_key", rows.wf_keys == "")):
-        if (~blank & (dies.located | ~named)).any():
-            _refuse_first(ids, role, blank & (dies.located | ~named), "leaves the row's die unknown; fill it in")
-    if dies.located.any():
-        _refuse_first(ids, "die_x", ~named & (rows.wf_keys == rows.wf_keys[dies.located][0]), "names no die")
+    located = dies.located
+    unnamed = ~(located | (dies.site != ABSENT) | dies.has_verdict)
+    unnamed[unnamed] = dies.part_id[unnamed] == ""
+    for role, blank_keys in zip(("lot_key", "wf_key"), (np.array(rows.keys, dtype=object) == "").T, strict=True):
+        blank = blank_keys[rows.wafers]
+        if (~blank & (located | unnamed)).any():
+            _refuse_first(ids, role, blank & (located | unnamed), "leaves the row's die unknown; fill it in")
+    mapped = np.bincount(rows.wafers[located], minlength=len(rows.keys)) > 0
+    _refuse_first(ids, "die_x", unnamed & mapped[rows.wafers], "names no die")
 
 
 def _refuse_first(ids: Mapping[str, Column], role: str, wrong: Mask, problem: str) -> None:

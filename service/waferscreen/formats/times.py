@@ -2,10 +2,12 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dateutil import parser
 
 from waferscreen.formats.cells import BLANKS, NUMBER, Column
@@ -19,16 +21,27 @@ _PROBLEM = f"is not a clear date and time; write it as 2026-01-31T14:05:00, or {
 
 
 def read_times(column: Column) -> Doubles:
-    kind = column.cells.type
-    if pa.types.is_timestamp(kind):
-        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
-        times = column.cells.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / per_second
+    stamps = _as_timestamps(column.cells)
+    if stamps is not None:
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[stamps.type.unit]
+        times = stamps.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / per_second
     else:
         day_first = _day_first(column.distinct[0].to_pylist())
         times = column.parsed(lambda text: _seconds(text, day_first), np.float64, _PROBLEM)
     if (wrong := np.abs(times) > _LAST_SECOND).any():
         column.refuse(int(np.argmax(wrong)), _PROBLEM)
     return np.asarray(times)
+
+
+def _as_timestamps(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The quick way, for a column of timestamps or of ISO 8601 throughout."""
+    if pa.types.is_timestamp(cells.type):
+        return cells
+    for zone in ("UTC", None) if cells.type == pa.string() else ():
+        with suppress(pa.ArrowInvalid):
+            cells[:1].cast(pa.timestamp("us", zone))  # a failure is slow on a whole column
+            return pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.timestamp("us", zone))
+    return None
 
 
 def _day_first(texts: list[str]) -> bool | None:

@@ -114,4 +114,4 @@ def test_picture_is_laid_out_as_the_maps_are():
     names = {"01": "pass", "E0": "screen", "F0": "fail", "E1": "unscored", "E2": "scrapped"}
     for y, line in enumerate(SEEN):
         for x, code in enumerate(line.split()):
-            assert picture.getpixel((68 + 40 * x, 68 + 40 * y)) == COLOURS.get(names.get(code), (255, 255, 255))
+            assert picture.getpixel((64 + 33 * x, 68 + 40 * y)) == COLOURS.get(names.get(code), (255, 255, 255))
