@@ -17,7 +17,7 @@ import httpx
 import numpy as np
 from pydantic import SecretStr
 
-from waferscreen.api.server import _bind, run_server
+from waferscreen.api.server import bind, run_server
 from waferscreen.formats.tables import write_die_table
 from waferscreen.settings import Settings
 from waferscreen_model.errors import InputError
@@ -43,18 +43,26 @@ class Story:
 
 def run_demo(host: str, port: int, folder: Path | None) -> None:
     """Serves until interrupted. A second run in the same `folder` keeps the model and what was decided."""
-    with _bind(host, port) as probe:  # A port in use is reported before the training, not after.
+    with bind(host, port) as probe:  # A port in use is reported before the training, not after.
         address, port = probe.getsockname()[:2]
         url = httpx.URL(scheme="http", host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port=port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), _workplace(folder) as root:
-        fab = Fab(tests=120, dies=1000)
+    with suppress(KeyboardInterrupt), workplace(folder) as root:
+        fab = simulated_product()
         _train(fab, root / "model")
         # Built without reading the environment, which may name a real database or bucket.
         key = secrets.token_urlsafe(18)
         settings = Settings.model_construct(data_dir=root / "data", admin_key=SecretStr(key), log_level="WARNING")
         with _presenting(url, key, stories(fab), root / "lots"):
             run_server(settings, [root / "model"], host, port)
+
+
+def simulated_product() -> Fab:
+    return Fab(tests=120, dies=1000)
+
+
+def training_wafers(fab: Fab) -> list[Wafer]:
+    return [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2).wafers]
 
 
 def stories(fab: Fab) -> list[Story]:
@@ -88,7 +96,7 @@ def _in_one_corner(fab: Fab, lot_key: str) -> Lot:
 
 
 @contextmanager
-def _workplace(folder: Path | None) -> Iterator[Path]:
+def workplace(folder: Path | None) -> Iterator[Path]:
     if folder is None:
         with tempfile.TemporaryDirectory(prefix="waferscreen-demo-") as scratch:
             yield Path(scratch)
@@ -104,7 +112,7 @@ def _train(fab: Fab, out: Path) -> None:
     if (out / "manifest.json").exists():
         print(f"Using the model in {out}.", flush=True)
         return
-    wafers = [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2).wafers]
+    wafers = training_wafers(fab)
     print(f"Training on {len(wafers)} simulated wafers of {fab.dies:,} dies and {fab.tests} tests.", flush=True)
     train(wafers, out, TrainingOptions(PRODUCT, progress=True))
 

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from waferscreen.api import problems, reference
 from waferscreen.api.guard import Guard
 from waferscreen.api.request_log import RequestLog
-from waferscreen.api.routes import access, dies, lots, probes, products, similar, submissions, wafers
+from waferscreen.api.routes import access, dies, lots, probes, products, submissions, wafers
 from waferscreen.core.products import active_models
 from waferscreen.core.service import Service
 from waferscreen.metrics import RequestMetrics
@@ -23,7 +23,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for routes in (submissions, dies, similar, wafers, lots, products, access):
+    for routes in (submissions, dies, wafers, lots, products, access):
         app.include_router(routes.router, prefix="/v1", responses=reference.PROBLEM_RESPONSES)
     app.include_router(probes.router, responses={"503": reference.PROBLEM_RESPONSES["503"]})
     reference.install(app)

@@ -22,7 +22,7 @@ from waferscreen_model.errors import InputError
 def run_server(settings: Settings, model_folders: Sequence[Path], host: str, port: int) -> None:
     """Port 0 takes a free one. The address goes to standard output, and the log to standard error."""
     configure_logging(settings.log_level)
-    with _bind(host, port) as listener, open_service(settings) as service:
+    with bind(host, port) as listener, open_service(settings) as service:
         config = _configure(service)
         for folder in model_folders:
             model = upload_model(service, local_caller(), folder)
@@ -38,7 +38,7 @@ def run_server(settings: Settings, model_folders: Sequence[Path], host: str, por
             uvicorn.Server(config).run([listener])
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int) -> socket.socket:
     """Bound first, so that a port in use is reported before anything is changed; it listens only when ready."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -5,7 +5,6 @@ from datetime import datetime
 from pathlib import Path
 
 import sqlalchemy as sa
-from waferscreen_model.scoring.model import Model
 
 from waferscreen.core import audit
 from waferscreen.core.callers import Caller
@@ -21,6 +20,8 @@ from waferscreen.store.files import sha256_of
 from waferscreen.store.history import StoredModel, find_model
 from waferscreen.store.tables import activations, current_revisions, models, products, revisions, wafers
 from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Setup
 
 
@@ -120,12 +121,13 @@ def list_activations(service: Service, caller: Caller, product: str) -> list[Act
         return [Activation.of(row) for row in connection.execute(query.order_by(activations.c.id.desc()))]
 
 
+def get_manifest(service: Service, caller: Caller, product: str, version: str) -> Manifest:
+    return service.bundles.load(_readable_model(service, caller, product, version)).manifest
+
+
 def training_report(service: Service, caller: Caller, product: str, version: str) -> bytes:
     """HTML from whoever made the bundle: serve it sandboxed."""
-    caller.require("read results", product)
-    with service.database.reading() as connection:
-        model = stored_model(connection, product, version)
-    report = service.bundles.folder(model) / "report.html"
+    report = service.bundles.folder(_readable_model(service, caller, product, version)) / "report.html"
     if not report.is_file():
         raise NotFoundError(f"Model {version} has no training report.")
     return report.read_bytes()
@@ -155,6 +157,12 @@ def stored_model(connection: sa.Connection, product: str, version: str) -> Store
     if model is None:
         raise NotFoundError(f"Product {product} has no model {version}.")
     return model
+
+
+def _readable_model(service: Service, caller: Caller, product: str, version: str) -> StoredModel:
+    caller.require("read results", product)
+    with service.database.reading() as connection:
+        return stored_model(connection, product, version)
 
 
 def _check_product(found: str, expected: str | None) -> None:

@@ -20,8 +20,10 @@ from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
 # One request's work: each wafer is scored again, at a cost that follows its dies times the model's tests.
+# Running the networks on a die costs about as much as some hundreds of results.
 _WAFERS_PER_REQUEST = 50
-_RESULTS_PER_REQUEST = 25_000_000
+_RESULTS_PER_REQUEST = 30_000_000
+_RESULTS_PER_DIE = 500
 
 _SIGNATURE_TESTS = 16
 _USUAL_SIGMAS = 1.0
@@ -117,7 +119,7 @@ def _next_wafers(
 ) -> tuple[list[WaferRecord], str | None]:
     """At least one, however large, so that every request gets on."""
     page = list_wafers(service, caller, Paging(limit=_WAFERS_PER_REQUEST, cursor=search.cursor), product=product)
-    work = np.cumsum([wafer.summary.dies * tests for wafer in page.items])
+    work = np.cumsum([wafer.summary.dies * (tests + _RESULTS_PER_DIE) for wafer in page.items])
     wafers = page.items[: max(1, int((work <= _RESULTS_PER_REQUEST).sum()))]
     if len(wafers) == len(page.items):
         return wafers, page.next_cursor

@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 
 from tests.service.floor import LOTS
 
-OPEN = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", "/docs/assets"}
+OPEN = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", "/docs/assets", "/sign-in", "/static"}
 
 
 def test_every_route_is_closed_unless_it_is_on_the_open_list(embedded):
@@ -21,15 +21,19 @@ def test_every_route_is_closed_unless_it_is_on_the_open_list(embedded):
     ):
         stranger = TestClient(app, headers=headers, follow_redirects=False)
         for method, path in [*routes, ("GET", "/v1/not-a-route")]:
-            if path not in OPEN:
-                reply = stranger.request(method, re.sub(r"{.*?}", "1", path))
+            if path in OPEN or path.startswith("/static/plotly-"):
+                continue
+            reply = stranger.request(method, re.sub(r"{.*?}", "1", path))
+            if path.startswith("/v1/"):
                 assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer"), path
+            else:
+                assert (reply.status_code, reply.headers["Location"].partition("?")[0]) == (303, "/sign-in"), path
 
 
 def test_the_open_routes_hold_no_lot_data(embedded, wafers):
     embedded.get(f"/v1/wafers/{embedded.submit(wafers[0])['wafers'][0]['id']}")
     stranger = TestClient(embedded.client.app)
-    pages = {path: stranger.get(path).raise_for_status().text for path in OPEN - {"/docs/assets"}}
+    pages = {path: stranger.get(path).raise_for_status().text for path in OPEN - {"/docs/assets", "/static"}}
     assert not any(wafers[0].lot_key in page for page in pages.values())
     assert '/wafers/{wafer_id}"' in pages["/metrics"]
 

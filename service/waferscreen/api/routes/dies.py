@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import attachment
-from waferscreen.core import dies, explaining, failures
+from waferscreen.core import dies, explaining, failures, similar
 from waferscreen.core.dispositions import DispositionRequest, dispose
 from waferscreen.core.paging import Paging
 from waferscreen.core.records import Page
@@ -65,6 +65,14 @@ def reconstruct_die(
 ) -> explaining.DieReconstruction:
     """The die after reverse diffusion, with each test's residual."""
     return explaining.reconstruct_die(service, caller, wafer_id, row, revision)
+
+
+@router.get(_DIE + "/similar")
+def list_similar_dies(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, search: Annotated[similar.Search, Query()]
+) -> similar.SimilarDies:
+    """The shipped dies most like this one, by lot, from the newest wafers. `next_cursor` leads to older ones."""
+    return similar.similar_dies(service, caller, wafer_id, row, search)
 
 
 @router.post(_DIE + "/dispositions", status_code=201)

@@ -13,6 +13,7 @@ from waferscreen.formats.options import UPLOAD_LIMITS
 from waferscreen.recipe import Recipe
 from waferscreen.store.bundles import MAX_BUNDLE_BYTES
 from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.manifest import Manifest
 
 router = APIRouter(prefix="/products", tags=["products"])
 
@@ -65,6 +66,12 @@ def activate_model(
 ) -> models.ModelVersion:
     """Warm the version, then swap to it. `advisory_only`, if given, is set in the recipe in the same step."""
     return models.activate(service, caller, product, version, advisory_only)
+
+
+@router.get("/{product}/models/{version}/manifest")
+def get_manifest(service: TheService, caller: TheCaller, product: str, version: str) -> Manifest:
+    """Its tests, its calibration and the confirmed failures that it was given."""
+    return models.get_manifest(service, caller, product, version)
 
 
 @router.get("/{product}/models/{version}/report", response_class=HTMLResponse)

@@ -5,7 +5,7 @@ from starlette.datastructures import UploadFile
 
 from waferscreen.api.parameters import TheCaller, TheService
 from waferscreen.api.routes import products as api
-from waferscreen.core import failures, manifests, models
+from waferscreen.core import failures, models
 from waferscreen.core.paging import Paging
 from waferscreen.core.products import list_products
 from waferscreen.formats.reading import Upload
@@ -35,7 +35,7 @@ def show_models(request: Request, service: TheService, caller: TheCaller, produc
         "models.html",
         product=product,
         versions=versions,
-        manifest=manifests.get_manifest(service, caller, product, version),
+        manifest=models.get_manifest(service, caller, product, version),
         activations=models.list_activations(service, caller, product),
         yields=[lot.model_dump(mode="json") for lot in models.realized_yield(service, caller, product)],
     )
