@@ -1,0 +1,78 @@
+"""`waferscreen retrain` and `waferscreen recalibrate`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from waferscreen.cli.history import Last, Lots, Since, Until, lot_choice
+from waferscreen.cli.local import local_service
+from waferscreen.cli.train import train_extra
+
+if TYPE_CHECKING:
+    from waferscreen.core.callers import Caller
+    from waferscreen.core.service import Service
+    from waferscreen.operations.recalibration import Learned
+
+commands = typer.Typer()
+
+Activate = Annotated[bool, typer.Option("--activate", help="Screen new wafers with it at once.")]
+_LOTS_UNLESS_CHOSEN = 50
+
+
+@commands.command()
+def retrain(
+    product: str,
+    activate: Activate = False,
+    lot: Lots = None,
+    since: Since = None,
+    until: Until = None,
+    last: Last = None,
+    programs: Annotated[str | None, typer.Option(metavar="REGEX", help="As for `train`.")] = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+) -> None:
+    """Train a candidate on stored lots (the latest 50 unless chosen) and the confirmed failures."""
+    with train_extra():
+        from waferscreen.operations import retraining
+
+    choice = lot_choice(product, lot, since, until, last if last or lot or since else _LOTS_UNLESS_CHOSEN)
+    with local_service() as (service, caller):
+        options = replace(retraining.standing_options(service, product), programs=programs, device=device)
+        learned = retraining.retrain(service, caller, choice, replace(options, progress=True))
+        if failures := learned.manifest.failures:
+            typer.echo(f"Confirmed failures: {failures.note}")
+        if withheld := learned.material.failures_withheld:
+            typer.echo(f"{withheld:,} confirmed failures are on held or scrapped wafers, and were not used.")
+        _conclude(service, caller, learned, activate)
+
+
+@commands.command()
+def recalibrate(
+    product: str,
+    activate: Activate = False,
+    lot: Lots = None,
+    since: Since = None,
+    until: Until = None,
+    last: Last = None,
+) -> None:
+    """Set the active model's threshold afresh on stored lots (the latest 50 unless chosen), as a candidate."""
+    from waferscreen.operations.recalibration import recalibrate_stored
+
+    choice = lot_choice(product, lot, since, until, last if last or lot or since else _LOTS_UNLESS_CHOSEN)
+    with local_service() as (service, caller):
+        _conclude(service, caller, recalibrate_stored(service, caller, choice), activate)
+
+
+def _conclude(service: "Service", caller: "Caller", learned: "Learned", activate: bool) -> None:
+    from waferscreen.core import models
+
+    manifest, material = learned.manifest, learned.material
+    typer.echo(
+        f"Uploaded model {manifest.version}, from {len(material.wafer_ids):,} wafers of {len(material.lots):,} lots: "
+        f"threshold {manifest.calibration.threshold:.3f} for a yield of {manifest.target_yield:.1%}."
+    )
+    if activate:
+        models.activate(service, caller, manifest.product, manifest.version)
+        typer.echo("It is now active.")
+    else:
+        typer.echo("It is not active. Compare it with `waferscreen replay`, then use `waferscreen models activate`.")

@@ -1,0 +1,188 @@
+"""Why a die shipped, or did not: everything that was on record at a given time, with its decision made again."""
+
+import hashlib
+import math
+import shutil
+import tempfile
+import zlib
+from dataclasses import dataclass, replace
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from waferscreen.core.callers import Caller
+from waferscreen.core.failures import Failure, select_failures
+from waferscreen.core.maps import IssuedMap
+from waferscreen.core.products import Method
+from waferscreen.core.records import Record, Signed
+from waferscreen.core.service import Service
+from waferscreen.core.shipping import Disposition
+from waferscreen.core.wafers import RevisionRecord, WaferState, find_wafer, list_revisions, load_state
+from waferscreen.errors import NotFoundError, UnavailableError
+from waferscreen.formats.files import file_stem
+from waferscreen.formats.tables import write_table
+from waferscreen.operations.comparison import screen_again
+from waferscreen.settings import MEGABYTE
+from waferscreen.store.bundles import Bundles
+from waferscreen.store.database import Row
+from waferscreen.store.history import Piece, Revision, StoredFile
+from waferscreen.store.measurements import Measurements
+from waferscreen.store.search import DieFilter, find_dies
+from waferscreen.store.tables import activations, failures, issued_maps, submissions
+from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.runtime import RuntimeName
+
+# Another processor may round the networks' sums differently.
+_SCORE_TOLERANCE = 1e-3
+_CANDIDATES_NAMED = 5
+
+
+class Input(Signed):
+    submission_id: str
+    read_options: dict[str, Any]
+    files: dict[str, StoredFile]
+    """By their paths in the dossier."""
+
+
+class DossierMap(IssuedMap):
+    path: str
+    die_is_good: bool
+
+
+class Reproduction(Record):
+    software_version: str
+    decision: str
+    score: float | None
+    reason: str | None
+    matches: bool
+
+
+class Dossier(Record):
+    as_of: datetime
+    product: str
+    die: dict[str, Any]
+    """Its row of the result table, with the holds and dispositions of that time."""
+    reproduced: Reproduction
+    revisions: list[RevisionRecord]
+    """The last one stood. It names the model and recipe."""
+    model_activations: list[Signed]
+    inputs: list[Input]
+    dispositions: list[Disposition]
+    failures: list[Failure]
+    issued_maps: list[DossierMap]
+
+
+@dataclass(frozen=True)
+class StoredDie:
+    wafer_id: int
+    row: int
+
+
+def find_die(service: Service, wanted: DieFilter) -> StoredDie:
+    with service.database.reading() as connection:
+        found = find_dies(connection, wanted, None, None, limit=_CANDIDATES_NAMED)
+    if not found:
+        raise NotFoundError(f"No stored die has {wanted.model_dump_json(exclude_none=True)}.")
+    if len(found) > 1:
+        named = (f"{die['wafer_id']}:{die['die_row']} (lot {die['lot_key']}, wafer {die['wf_key']})" for die in found)
+        raise InputError(f"Several dies fit, such as {', '.join(named)}. Name the lot and wafer, or give --id.")
+    return StoredDie(found[0]["wafer_id"], found[0]["die_row"])
+
+
+def export_dossier(service: Service, caller: Caller, die: StoredDie, as_of: datetime, out: Path) -> Dossier:
+    """`out` appears only when it is whole."""
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty; give a new folder.")
+    history = [one for one in list_revisions(service, caller, die.wafer_id) if one.created_at <= as_of]
+    if not history:
+        raise NotFoundError(f"Wafer {die.wafer_id} had not arrived by {as_of.isoformat()}.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
+        folder = Path(scratch, "dossier")
+        folder.mkdir()
+        dossier = _Export(service, die, as_of, folder).write(caller, history)
+        folder.replace(out)
+    return dossier
+
+
+@dataclass(frozen=True)
+class _Export:
+    service: Service
+    die: StoredDie
+    as_of: datetime
+    folder: Path
+
+    def write(self, caller: Caller, history: list[RevisionRecord]) -> Dossier:
+        state = self._state(caller, history[-1].number)
+        revision, result = state.revision, state.table.slice(self.die.row, 1).to_pylist()[0]
+        this_die = (failures.c.wafer_id == self.die.wafer_id) & (failures.c.die_row == self.die.row)
+        dossier = Dossier(
+            as_of=self.as_of,
+            product=state.record.product,
+            die=result,
+            reproduced=self._reproduce(revision, result),
+            revisions=history,
+            model_activations=list(map(Signed.of, self._rows(activations, model_id=revision.model.id))),
+            inputs=[self._input(number, piece) for number, piece in enumerate(revision.pieces, 1)],
+            dispositions=[made for made in state.dispositions if made.die_row in (None, self.die.row)],
+            failures=list(map(Failure.of, self._so_far(failures, select_failures(this_die)))),
+            issued_maps=list(map(self._map, self._rows(issued_maps, wafer_id=self.die.wafer_id))),
+        )
+        (self.folder / "recipe.json").write_bytes(revision.recipe.recipe.model_dump_json(indent=1).encode())
+        (self.folder / "dossier.json").write_bytes(dossier.model_dump_json(indent=1).encode())
+        return dossier
+
+    def _state(self, caller: Caller, number: int) -> WaferState:
+        with self.service.database.reading() as connection:
+            state = load_state(connection, find_wafer(connection, caller, "read results", self.die.wafer_id), number)
+        if not 0 <= self.die.row < len(state.revision.results):
+            raise NotFoundError(f"Wafer {state.record.id} had no die in row {self.die.row} at {self.as_of}.")
+        return replace(state, dispositions=[made for made in state.dispositions if made.created_at <= self.as_of])
+
+    def _reproduce(self, revision: Revision, stored: dict[str, Any]) -> Reproduction:
+        """From the original files and on the original runtime. Nothing that a cache holds counts as evidence."""
+        files, scratch = self.service.files, self.folder.parent
+        bundles = Bundles(files, scratch / "models", cast(RuntimeName, revision.runtime))
+        measurements = Measurements(files, scratch / "cache", self.service.settings.cache_mb * MEGABYTE)
+        afresh = replace(self.service, bundles=bundles, measurements=measurements)
+        draft = screen_again(afresh, revision, Method(revision.model, revision.recipe), revision.zpat_positions)
+        bundles.folder(revision.model).rename(self.folder / "model")
+        wafer = measurements.merged(revision)
+        units = [wafer.specs[test].unit if test in wafer.specs else "" for test in wafer.tests]
+        values = pa.array(wafer.values[self.die.row], from_pandas=True)
+        write_table(pa.table({"test": wafer.tests, "value": values, "unit": units}), self.folder / "measurements.csv")
+        again = draft.results.slice(self.die.row, 1).to_pylist()[0]
+        scores = (again["score"] or 0, stored["score"] or 0)
+        close = math.isclose(*scores, rel_tol=_SCORE_TOLERANCE, abs_tol=_SCORE_TOLERANCE)
+        matches = close and again["decision"] == stored["decision"]
+        return Reproduction.model_validate(again | {"software_version": version("waferscreen"), "matches": matches})
+
+    def _input(self, number: int, piece: Piece) -> Input:
+        (self.folder / "inputs").mkdir(exist_ok=True)
+        paths = {f"inputs/{number:03}.{at:03}-{file_stem(one.name)}": one for at, one in enumerate(piece.files, 1)}
+        for path, file in paths.items():
+            with self.service.files.fetch(file.sha256) as source:
+                shutil.copyfile(source, self.folder / path)
+        (submission,) = self._rows(submissions, id=piece.submission_id)
+        return Input.of(submission, submission_id=piece.submission_id, files=paths)
+
+    def _map(self, issued: Row) -> DossierMap:
+        content, path = zlib.decompress(issued.content), f"maps/{issued.id}.{issued.format}"
+        if hashlib.sha256(content).hexdigest() != issued.sha256:
+            raise UnavailableError(f"The issued map {issued.id} is damaged; restore the database from a backup.")
+        (self.folder / "maps").mkdir(exist_ok=True)
+        (self.folder / path).write_bytes(content)
+        good = np.unpackbits(np.frombuffer(issued.good, np.uint8), count=self.die.row + 1)
+        return DossierMap.of(issued, path=path, die_is_good=bool(good[-1]))
+
+    def _rows(self, table: sa.Table, **equal: object) -> list[Row]:
+        return self._so_far(table, table.select().filter_by(**equal))
+
+    def _so_far(self, table: sa.Table, query: sa.Select[Any]) -> list[Row]:
+        with self.service.database.reading() as connection:
+            return list(connection.execute(query.where(table.c.created_at <= self.as_of).order_by(table.c.id)))

@@ -1,0 +1,45 @@
+"""A new threshold for the active model, from stored lots that it did not train on. Needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from waferscreen.core.callers import Caller
+from waferscreen.core.models import upload_model
+from waferscreen.core.products import current_method
+from waferscreen.core.service import Service
+from waferscreen.operations.choice import LotChoice
+from waferscreen.operations.material import Material, StoredWafers, gather
+from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.training.recalibration import recalibrate
+from waferscreen_model.wafer import Wafer
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A model that is uploaded, but not active."""
+
+    manifest: Manifest
+    material: Material
+
+
+def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> Learned:
+    caller.require("administer", choice.product)
+    with service.database.reading() as connection:
+        active = current_method(connection, choice.product).model
+    material = gather(service, choice, but_lots=service.bundles.load(active).manifest.training_lots)
+    if not material.lots:
+        raise InputError(f"None of these wafers will do: each is held, scrapped, or trained model {active.version}.")
+
+    def without_failures(wafer_id: int, wafer: Wafer) -> Wafer:
+        rows = material.failure_rows.get(wafer_id)
+        return wafer.take(np.delete(np.arange(len(wafer)), rows)) if rows else wafer
+
+    wafers = StoredWafers(service, material.wafer_ids, without_failures)
+    with service.spool() as scratch:
+        out = Path(scratch, "model")
+        manifest = recalibrate(service.bundles.folder(active), wafers, out, material.method.recipe.recipe.aliases)
+        upload_model(service, caller, out)
+    return Learned(manifest, material)

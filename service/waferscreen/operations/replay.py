@@ -1,0 +1,115 @@
+"""Screens stored history with another model or recipe, and says what would change. Writes nothing to the database."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from waferscreen.core.callers import Caller
+from waferscreen.core.models import stored_model
+from waferscreen.core.products import Method, current_method, current_recipe, find_product
+from waferscreen.core.service import Service
+from waferscreen.core.wafers import WaferState, find_wafer, load_state
+from waferscreen.errors import NotFoundError
+from waferscreen.operations.choice import LotChoice, chosen_lots
+from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
+from waferscreen.recipe import Recipe
+from waferscreen.screening import zpat_positions
+from waferscreen.store.history import Positions, StoredRecipe, decided, integers
+from waferscreen.store.tables import failures
+from waferscreen_model.errors import InputError
+from waferscreen_model.parallel import in_parallel
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What is not given is the product's own, as of now."""
+
+    model_version: str | None = None
+    recipe: Recipe | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Replayed:
+    model_version: str
+    stored: Counter[str] = field(default_factory=Counter)
+    replayed: Counter[str] = field(default_factory=Counter)
+    refusals: list[str] = field(default_factory=list)
+    """For each wafer that the candidate cannot screen. It is in neither count."""
+    _changes: list[pa.Table] = field(default_factory=list)
+
+    @property
+    def changes(self) -> pa.Table:
+        return pa.concat_tables(self._changes)
+
+    def add(self, outcome: Comparison | Refusal) -> None:
+        if isinstance(outcome, Refusal):
+            self.refusals.append(outcome.message)
+            return
+        self.stored.update(outcome.stored)
+        self.replayed.update(outcome.replayed)
+        self._changes.append(outcome.changes)
+
+
+def replay(
+    service: Service, caller: Caller, choice: LotChoice, candidate: Candidate, scheduler: str | None = None
+) -> Replayed:
+    """`scheduler` is the address of a Dask cluster."""
+    caller.require("read results", choice.product)
+    with service.database.reading() as connection:
+        method, lots = _method(connection, choice.product, candidate), chosen_lots(connection, choice)
+    if not lots:
+        raise NotFoundError(f"Product {choice.product} has no stored lot in that period.")
+    service.bundles.load(method.model).threshold(method.recipe.recipe.target_yield)
+    result = Replayed(method.model.version)
+    for outcome in _compare_all(service, (_cases(service, caller, lot, method) for lot in lots), scheduler):
+        result.add(outcome)
+    if not result.stored:
+        raise InputError(f"Model {method.model.version} can screen none of these wafers. {result.refusals[0]}")
+    return result
+
+
+def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | None) -> Iterator[Comparison | Refusal]:
+    if scheduler is None:
+        return in_parallel(partial(compare, service), chain.from_iterable(lots))
+    try:
+        from waferscreen.operations.cluster import compare_on_cluster
+    except ModuleNotFoundError:
+        raise InputError('A scheduler needs the dask extra: pip install ".[dask]".') from None
+    return compare_on_cluster(scheduler, service.settings, lots)
+
+
+def _method(connection: sa.Connection, product: str, candidate: Candidate) -> Method:
+    find_product(connection, product)
+    version = candidate.model_version
+    model = stored_model(connection, product, version) if version else current_method(connection, product).model
+    recipe = StoredRecipe(0, 0, candidate.recipe) if candidate.recipe else current_recipe(connection, product)
+    return Method(model, recipe)
+
+
+def _cases(service: Service, caller: Caller, wafer_ids: Sequence[int], method: Method) -> list[Case]:
+    """A short snapshot for each lot, since one that lasted for hours would hold up the database's own cleaning."""
+    with service.database.reading() as connection:
+        states = [load_state(connection, find_wafer(connection, caller, "read results", one)) for one in wafer_ids]
+        query = sa.select(*failures.c["wafer_id", "die_row"]).distinct().where(failures.c.wafer_id.in_(wafer_ids))
+        confirmed = connection.execute(query).all()
+    positions = _zpat_positions(states, method.recipe.recipe)
+    return [
+        Case(state, [row for wafer_id, row in confirmed if wafer_id == state.record.id], method, positions)
+        for state in states
+    ]
+
+
+def _zpat_positions(lot: Sequence[WaferState], recipe: Recipe) -> Positions | None:
+    """Only a closed lot has any. They are found again only if the candidate has another limit for them."""
+    first = lot[0].revision
+    if first.zpat_positions is None or first.recipe.recipe.limits.zpat_share == recipe.limits.zpat_share:
+        return first.zpat_positions
+    tables = (state.revision.results for state in lot)
+    maps = ((integers(one, "die_x"), integers(one, "die_y"), decided(one, "fail")) for one in tables)
+    positions: Positions = zpat_positions(recipe, maps).tolist()
+    return positions

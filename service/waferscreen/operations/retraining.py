@@ -1,0 +1,83 @@
+"""A new model from stored lots and the confirmed failures on record. Needs the train extra."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from waferscreen.core.callers import Caller
+from waferscreen.core.models import upload_model
+from waferscreen.core.products import current_method
+from waferscreen.core.service import Service
+from waferscreen.operations.choice import LotChoice
+from waferscreen.operations.material import StoredWafers, gather
+from waferscreen.operations.recalibration import Learned
+from waferscreen_model.confirmed import DieId
+from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.model import Aliases, Model
+from waferscreen_model.training.dataset import conform
+from waferscreen_model.training.selection import TestChoice
+from waferscreen_model.training.trainer import TrainingOptions, train
+from waferscreen_model.wafer import Wafer
+
+
+def standing_options(service: Service, product: str) -> TrainingOptions:
+    """The choices that the active model was trained with, as far as its manifest tells, and the recipe's yield."""
+    with service.database.reading() as connection:
+        method = current_method(connection, product)
+    manifest = service.bundles.load(method.model).manifest
+    by_request = (name for name, reason in manifest.left_out.items() if reason.endswith(("--only", "--exclude")))
+    tests = TestChoice(exclude=_any_of(by_request), keep=None if manifest.as_published else _any_of(manifest.tests))
+    target_yield = method.recipe.recipe.target_yield or manifest.target_yield
+    return TrainingOptions(product, manifest.preset, target_yield, manifest.seed, tests)
+
+
+def retrain(service: Service, caller: Caller, choice: LotChoice, options: TrainingOptions) -> Learned:
+    """A failure's wafer is used however old it is, so that no defect is forgotten when the lots move on."""
+    caller.require("administer", choice.product)
+    material = gather(service, choice)
+    if not material.lots:
+        raise InputError(f"Product {choice.product} has no wafer in those lots that is neither held nor scrapped.")
+    active, aliases = service.bundles.load(material.method.model), material.method.recipe.recipe.aliases
+
+    def prepare(wafer_id: int, wafer: Wafer) -> Wafer:
+        return _named(_in_terms_of(active, wafer, aliases), wafer_id, material.failure_rows.get(wafer_id, ()))
+
+    wafers = StoredWafers(service, list(dict.fromkeys([*material.wafer_ids, *material.failure_rows])), prepare)
+    failed = ((wafers.load(wafer_id), rows) for wafer_id, rows in material.failure_rows.items())
+    failures = tuple(DieId.of(wafer, row) for wafer, rows in failed for row in rows)
+    # Not in the spool, which is swept of anything older than a long training run.
+    with tempfile.TemporaryDirectory() as scratch:
+        manifest = train(wafers, Path(scratch), replace(options, failures=failures))
+        upload_model(service, caller, Path(scratch), choice.product)
+    return Learned(manifest, material)
+
+
+def _any_of(names: Iterable[str]) -> str | None:
+    alternatives = "|".join(map(re.escape, names))
+    return f"^(?:{alternatives})$" if alternatives else None
+
+
+def _in_terms_of(model: Model, wafer: Wafer, aliases: Aliases) -> Wafer:
+    """The model's tests under its names and in its units, whichever program revision measured them; then the rest."""
+    aligned, changes = model.align(wafer, aliases)
+    rest = conform(wafer, [*model.manifest.left_out, *changes.added])
+    if not rest.tests:
+        return aligned
+    values = np.concatenate([aligned.values.T, rest.values.T]).T
+    return replace(aligned, tests=aligned.tests + rest.tests, values=values, specs={**rest.specs, **aligned.specs})
+
+
+def _named(wafer: Wafer, wafer_id: int, failure_rows: Sequence[int]) -> Wafer:
+    """Training finds a failure by its ids, so a die whose ids fit others too is given some of its own."""
+    if not failure_rows:
+        return wafer
+    part_id = wafer.part_id.copy()
+    for row in failure_rows:
+        if not wafer.located[row] and (not part_id[row] or (wafer.part_id == part_id[row]).sum() > 1):
+            part_id[row] += f"~{row}"
+    wf_key = wafer.wf_key if wafer.lot_key and wafer.wf_key else f"{wafer.wf_key}~{wafer_id}"
+    return replace(wafer, wf_key=wf_key, part_id=part_id)
