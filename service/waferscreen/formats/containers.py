@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO, Literal, cast
 
 from isal import igzip, isal_zlib
 
@@ -33,8 +33,9 @@ _SIGNATURES: tuple[tuple[Kind, bytes], ...] = (
 )
 _HEAD_BYTES = 4096
 _MAX_LAYERS = 2  # gzipped files in a zip, or a zip sent gzipped
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # its stub declares an instance
 # RuntimeError is how zipfile reports a password or a method that it lacks.
-_DAMAGE = (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
+_DAMAGE = (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, _ISAL_ERROR, lzma.LZMAError)
 
 
 class CutShortError(InputError):

@@ -63,12 +63,16 @@ class Rows:
         return Rows(self.keys, self.wafers[rows], self.dies.take(rows))
 
     def groups(self, options: ReadOptions) -> list[Group]:
-        return [group(self.dies, rows, *self.keys[self.wafers[rows[0]]], options) for rows in rows_by_code(self.wafers)]
+        groups = []
+        for rows in rows_by_code(self.wafers):
+            lot_key, wf_key = self.keys[int(self.wafers[rows[0]])]
+            groups.append(group(self.dies, rows, lot_key, wf_key, options))
+        return groups
 
 
 def joint_codes(*columns: NDArray[Any]) -> tuple[Indices, Indices]:
     """Number the combinations of some 32-bit columns in order of first appearance, and find each one's first row."""
-    codes = np.zeros(len(columns[0]), dtype=np.int32)
+    codes: NDArray[Any] = np.zeros(len(columns[0]), dtype=np.int32)
     for column in columns:
         if column.min() != column.max():
             codes = pa.array((codes.astype(np.int64) << 32) + column).dictionary_encode().indices.to_numpy()

@@ -73,5 +73,13 @@ def _from_words(text: str, day_first: bool | None) -> datetime:
     date = re.search(_DAY_AND_MONTH, text)
     if len(text) > 64 or not re.search(r"\d{4}", text) or (date and day_first is None and int(date[1]) != int(date[2])):
         raise ValueError(text)
-    moment: datetime = parser.parse(text, default=datetime(1970, 1, 1, tzinfo=UTC), dayfirst=bool(date and day_first))
+    start = datetime(1970, 1, 1, tzinfo=UTC)
+    moment: datetime = parser.parse(text, default=start, dayfirst=bool(date and day_first), tzinfos=_offset_seconds)
     return moment
+
+
+def _offset_seconds(zone: str | None, offset: int | None) -> int | None:
+    """A zone's abbreviation is not enough: CST is in China and in Texas."""
+    if zone and offset is None:
+        raise ValueError(zone)
+    return offset

@@ -135,6 +135,7 @@ REFUSED = [
     (CLEAN.replace("false", "maybe"), "'maybe' is not a clear verdict"),
     ("Pass/Fail,a\n1,5\n", "'1' is not a clear verdict"),
     ("tested_at,a\n01/02/2026,5\n", "'01/02/2026' is not a clear date"),
+    ("tested_at,a\n31 Jan 2026 14:05 CST,5\n", "CST' is not a clear date"),
     ("a,b,a\n1,2,3\n", "2 columns are named 'a'"),
     ("X,X_COORD,Y,a\n1,2,3,4\n", "both 'X' and 'X_COORD' could be die_x"),
     ("X,a\n1,2\n", "the only coordinate"),
