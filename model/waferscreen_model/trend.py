@@ -10,12 +10,13 @@ from waferscreen_model.wafer import Doubles, Floats, Mask, Wafer
 
 _MIN_SITE_DIES = 12
 _MIN_SURFACE_DIES = 100
+_MIN_EDGE_DIES = 250
 _MAX_PASSES = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """Least squares on an offset per site and a quadratic surface.
+    """Least squares on an offset per site, a quadratic surface and the wafer's edge.
 
     Every test is fitted with the same dies, so an exact relation between tests (a difference, a mean) survives.
     """
@@ -60,7 +61,8 @@ def _surface_terms(dies: Wafer, trusted: Mask) -> list[Doubles]:
     if (located & trusted).sum() < _MIN_SURFACE_DIES:
         return []
     x, y = (located * (axis - axis[located].mean()) / (axis[located].std() or 1) for axis in (dies.die_x, dies.die_y))
-    return [x, y, x * x, x * y, y * y]
+    edge = [np.minimum((x * x + y * y) / 4, 1.2) ** 4] if located.sum() >= _MIN_EDGE_DIES else []  # about 1 at the rim
+    return [x, y, x * x, x * y, y * y, *edge]
 
 
 @vector_kernel

@@ -20,9 +20,9 @@ def cosine_schedule() -> Tensor:
 
 
 class Diffusion(nn.Module):
-    def __init__(self, tokenizer: Tokenizer, denoiser: DiT1D) -> None:
+    def __init__(self, tokenizer: Tokenizer, denoiser: DiT1D, whitened: bool = False) -> None:
         super().__init__()
-        self.tokenizer, self.denoiser = tokenizer, denoiser
+        self.tokenizer, self.denoiser, self.whitened = tokenizer, denoiser, whitened
         self.alpha_bar: Tensor
         self.register_buffer("alpha_bar", cosine_schedule())
 
@@ -30,11 +30,25 @@ class Diffusion(nn.Module):
         signal = self.alpha_bar[timesteps].reshape(-1, 1, 1)
         return signal.sqrt() * tokens + (1 - signal).sqrt() * noise
 
+    def predict(self, noisy: Tensor, timesteps: Tensor, condition: Tensor) -> Tensor:
+        """The noise in `noisy`.
+
+        For `whitened` latents the best guess under a normal law is known, and the denoiser adds only what that misses.
+        It learns curves and modes sooner, and a far outlier does not saturate in its LayerNorms.
+        """
+        predicted: Tensor = self.denoiser(noisy, condition)
+        if not self.whitened:
+            return predicted
+        signal = self.alpha_bar[timesteps].reshape(-1, 1, 1)
+        return predicted + (1 - signal).sqrt() * (noisy - signal.sqrt() * self.tokenizer.positions)
+
     def loss(self, latents: Tensor, coordinates: Tensor, last_timestep: int = STEPS) -> Tensor:
         tokens = self.tokenizer(latents, coordinates)
         timesteps = torch.randint(1, last_timestep + 1, (len(tokens),), device=tokens.device)
         noise = torch.randn_like(tokens)
-        predicted = self.denoiser(self.add_noise(tokens, timesteps, noise), self.denoiser.condition(timesteps))
+        predicted = self.predict(
+            self.add_noise(tokens, timesteps, noise), timesteps, self.denoiser.condition(timesteps)
+        )
         return nn.functional.mse_loss(predicted, noise)
 
 
@@ -57,7 +71,7 @@ class DiffusionScore(nn.Module):
         errors = []
         for index in range(self.passes):
             noisy = self.diffusion.add_noise(tokens, self.timesteps[index], self.noise[index])
-            error = self.noise[index] - self.diffusion.denoiser(noisy, self.conditions[index])
+            error = self.noise[index] - self.diffusion.predict(noisy, self.timesteps[index], self.conditions[index])
             errors.append(error.square().sum(dim=(1, 2)))
         return torch.stack(errors).mean(dim=0)
 
@@ -74,7 +88,7 @@ class ReverseStep(nn.Module):
         now, before = diffusion.alpha_bar[index], diffusion.alpha_bar[index - 1]
         beta = 1 - now / before
         tokens = diffusion.tokenizer(latents, coordinates)
-        predicted = diffusion.denoiser(tokens, diffusion.denoiser.condition(timestep))
+        predicted = diffusion.predict(tokens, index, diffusion.denoiser.condition(timestep))
         mean = (tokens - beta / (1 - now).sqrt() * predicted) / (1 - beta).sqrt()
         flat: Tensor = (mean - diffusion.tokenizer.offsets(coordinates)).flatten(1)[:, : self.latent]
         return flat + (beta * (1 - before) / (1 - now)).sqrt() * noise

@@ -12,6 +12,7 @@ from waferscreen_model.scoring.evidence import Groups, Kind, Signals, pool
 from waferscreen_model.scoring.latent import LatentFrame, coordinates
 from waferscreen_model.scoring.ranking import Ranking, combine
 from waferscreen_model.scoring.regression import Regression
+from waferscreen_model.scoring.resemblance import KnownFailures
 from waferscreen_model.scoring.runtime import Graphs, in_batches
 from waferscreen_model.scoring.tails import TERMS
 from waferscreen_model.wafer import Doubles, Floats, Indices, Wafer
@@ -58,6 +59,7 @@ class Findings:
     signals: Signals
     noise: Floats  # by test: the sigmas in one unit of its residuals on this wafer
     latents: Floats
+    framed: Floats
     evidence: dict[Kind, Floats]
 
 
@@ -68,6 +70,7 @@ class Detector:
     graphs: Graphs
     as_published: bool
     batch_dies: int
+    known: KnownFailures | None = None
 
     def examine(self, wafer: Wafer, rows: Indices, *, by_reference: bool = False) -> Findings:
         """`wafer` has the model's tests; `rows` are the dies to score, in scoring order."""
@@ -79,9 +82,12 @@ class Detector:
         signals = Signals.of(residuals, normalized.bounded, self.groups)
         evidence = pool(signals, normalized.missing, statistics.tails, self.groups)
         latents = self.graphs("encoder")(z_scores(wafer, rows)[0] if self.as_published else normalized.bounded)
-        inputs = statistics.frame.framed(latents, normalized.dies), coordinates(normalized.dies)
-        evidence[Kind.DIFFUSION] = in_batches(self.graphs("dit"), self.batch_dies, *inputs)
-        return Findings(rows, normalized, signals, noise * narrowing, latents, evidence)
+        framed = statistics.frame.framed(latents, normalized.dies)
+        evidence[Kind.DIFFUSION] = in_batches(self.graphs("dit"), self.batch_dies, framed, coordinates(normalized.dies))
+        if self.known:
+            features = self.known.signature.features(framed, signals)
+            evidence[Kind.KNOWN_FAILURE] = in_batches(self.graphs("known_failure"), self.batch_dies, features)
+        return Findings(rows, normalized, signals, noise * narrowing, latents, framed, evidence)
 
 
 @dataclass(frozen=True, eq=False)

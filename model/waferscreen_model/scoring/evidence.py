@@ -34,7 +34,7 @@ REASONS = {
     Kind.RUN_SHIFT: "consecutive tests have moved together",
     Kind.OVERALL: "many tests are slightly off",
     Kind.DIFFUSION: "the die as a whole is unlike healthy dies at its place",
-    Kind.KNOWN_FAILURE: "resembles a known failure",
+    Kind.KNOWN_FAILURE: "resembles known failure",
 }
 
 

@@ -8,13 +8,32 @@ from scipy import sparse
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.normalize import z_scores
 from waferscreen_model.scoring.detector import Detector, Findings
-from waferscreen_model.scoring.evidence import Groups, Kind, program_share
+from waferscreen_model.scoring.evidence import REASONS, Groups, Kind, program_share
 from waferscreen_model.scoring.latent import coordinates
+from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.results import TOP_TESTS, Reconstruction
 from waferscreen_model.scoring.tails import Tails, rarity
-from waferscreen_model.wafer import Doubles, Floats, Indices, Wafer
+from waferscreen_model.wafer import Doubles, Floats, Indices, Texts, Wafer
 
 _REVERSE_STEPS = 100
+_RESEMBLANCE_SHARE = 0.002  # of healthy dies that look as much like a failure
+
+
+def reasons(
+    detector: Detector, manifest: Manifest, findings: Findings, dies: Indices, surprise: Mapping[Kind, Doubles]
+) -> Texts:
+    """Each die's leading kind of evidence in words, and the known failure that it resembles, if any."""
+    kinds = list(manifest.weights)
+    leading = np.argmax([surprise[kind][dies] + np.log(manifest.weights[kind]) for kind in kinds], axis=0)
+    texts = np.array([REASONS[kind] for kind in kinds], object)[leading]
+    if detector.known and manifest.failures:
+        resembles, leads = REASONS[Kind.KNOWN_FAILURE], leading == kinds.index(Kind.KNOWN_FAILURE)
+        also = ~leads & (surprise[Kind.KNOWN_FAILURE][dies] > -np.log(_RESEMBLANCE_SHARE))
+        features = detector.known.signature.features(findings.framed, findings.signals)[dies]
+        names = np.array(manifest.failures.dies, object)[detector.known.nearest(features)]
+        texts[also] += f", and it {resembles}"
+        texts[leads | also] += " " + names[leads | also]
+    return texts
 
 
 def top_tests(detector: Detector, findings: Findings, dies: Indices, surprise: Mapping[Kind, Doubles]) -> Indices:
@@ -76,7 +95,7 @@ def by_program(groups: Groups, squares: Floats) -> dict[str, float]:
 def reconstruct(detector: Detector, findings: Findings, wafer: Wafer, die: int) -> Reconstruction:
     """Equations 14 to 17, with seeded noise so that the same die always gives the same answer."""
     frame, normalized, rng = detector.statistics.frame, findings.normalized, np.random.default_rng(0)
-    latent, place = frame.framed(findings.latents, normalized.dies)[[die]], coordinates(normalized.dies)[[die]]
+    latent, place = findings.framed[[die]], coordinates(normalized.dies)[[die]]
     for timestep in range(_REVERSE_STEPS, 0, -1):
         noise = rng.standard_normal(latent.shape, np.float32)
         latent = detector.graphs("reverse")(latent, place, np.array([timestep], np.float32), noise)

@@ -27,19 +27,10 @@ class CalibrationSummary(_Record):
     """A 90% interval for the share of new healthy dies that the threshold passes."""
 
 
-class KnownFailure(_Record):
-    lot_key: str
-    wf_key: str
-    die_x: int | None
-    die_y: int | None
-    part_id: str
-    label: str
-
-
 class FailureSummary(_Record):
     """The confirmed failures that training was given, and what came of them."""
 
-    dies: tuple[KnownFailure, ...]
+    dies: tuple[str, ...]
     note: str
     cut_off: float | None = None
     """The score that best told failures from healthy dies in cross-validation."""

@@ -17,8 +17,9 @@ from waferscreen_model.scoring.alignment import align
 from waferscreen_model.scoring.bundle import Bundle, read_bundle, unflatten
 from waferscreen_model.scoring.coverage import scoring_order
 from waferscreen_model.scoring.detector import Detector, Findings, Judge, Statistics
-from waferscreen_model.scoring.evidence import REASONS, Groups, Kind
+from waferscreen_model.scoring.evidence import Groups, Kind
 from waferscreen_model.scoring.ranking import Calibration, Ranking
+from waferscreen_model.scoring.resemblance import KnownFailures
 from waferscreen_model.scoring.results import (
     TOP_TESTS,
     Decision,
@@ -28,7 +29,7 @@ from waferscreen_model.scoring.results import (
     WaferScores,
 )
 from waferscreen_model.scoring.runtime import RuntimeName, open_graphs
-from waferscreen_model.wafer import ABSENT, Doubles, Floats, Texts, Wafer
+from waferscreen_model.wafer import ABSENT, Floats, Texts, Wafer
 
 Aliases = Mapping[str, str] | None
 
@@ -54,7 +55,8 @@ class Model:
         statistics = unflatten(Statistics, bundle.arrays("statistics"))
         statistics.check(groups)
         graphs = open_graphs(bundle.files, runtime)
-        self.detector = Detector(statistics, groups, graphs, manifest.as_published, manifest.batch_dies)
+        known = unflatten(KnownFailures, bundle.arrays("failures")) if Kind.KNOWN_FAILURE in manifest.weights else None
+        self.detector = Detector(statistics, groups, graphs, manifest.as_published, manifest.batch_dies, known)
         rankings = {kind: unflatten(Ranking, judged, f"{kind}.") for kind in Kind if f"{kind}.knots" in judged}
         self.judge = Judge(rankings, manifest.weights)
         self.calibration = unflatten(Calibration, judged)
@@ -156,17 +158,12 @@ class Model:
         scores.decision[rows[decided]] = np.where(score[decided] > scores.threshold, Decision.SCREEN, Decision.PASS)
         screened = np.flatnonzero(decided & (score > scores.threshold))
         surprise = self.judge.surprise(findings.evidence)
-        scores.reason[rows[screened]] = self._reasons(surprise)[screened]
+        scores.reason[rows[screened]] = explanation.reasons(self.detector, self.manifest, findings, screened, surprise)
         top = explanation.top_tests(self.detector, findings, screened, surprise)
         expected = explanation.expected_values(self.detector, findings, examined.wafer, screened, top)
         scores.top_tests[rows[screened]] = top.T
         scores.top_measured[rows[screened]] = np.where(top < 0, np.nan, examined.wafer.values[rows[screened], top]).T
         scores.top_expected[rows[screened]] = np.where(top < 0, np.nan, expected).T
-
-    def _reasons(self, surprise: Mapping[Kind, Doubles]) -> Texts:
-        weights = self.manifest.weights
-        leading = np.argmax([surprise[kind] + np.log(weight) for kind, weight in weights.items()], axis=0)
-        return np.array([REASONS[kind] for kind in weights], object)[leading]
 
     def _find(self, wafer: Wafer, row: int, aliases: Aliases) -> tuple[Wafer, Findings, int]:
         examined = self.examine(wafer, aliases)

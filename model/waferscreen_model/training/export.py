@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from waferscreen_model.errors import BundleError
 from waferscreen_model.networks.diffusion import ReverseStep
-from waferscreen_model.scoring.runtime import import_onnxruntime, open_graphs
+from waferscreen_model.scoring.runtime import import_onnxruntime, onnx_graph, open_graphs
 from waferscreen_model.training.phases import Networks
-from waferscreen_model.wafer import Floats
+from waferscreen_model.wafer import Doubles, Floats
 
 TOLERANCE = 1e-4
 
@@ -58,7 +58,7 @@ def export(networks: Networks, inputs: Floats, places: Floats, quantize: bool) -
     with warnings.catch_warnings(action="ignore"):  # tracing and TorchScript are deprecated, and say so at length
         for name, module in modules.items():
             example = examples(_EXPORT_DIES)[name]
-            files[f"{name}.onnx"] = to_onnx(module.cpu().eval(), example)
+            files[f"{name}.onnx"] = _to_onnx(module.cpu().eval(), example)
             files[f"{name}.pt"] = _to_torchscript(module, list(example.values()))
         for name, module in modules.items():
             _compare(name, module, files, [list(examples(dies)[name].values()) for dies in _CHECK_DIES])
@@ -67,7 +67,14 @@ def export(networks: Networks, inputs: Floats, places: Floats, quantize: bool) -
     return files
 
 
-def to_onnx(module: nn.Module, example: dict[str, Floats]) -> bytes:
+def export_classifier(module: nn.Module, features: Floats, expected: Doubles) -> bytes:
+    with warnings.catch_warnings(action="ignore"):
+        graph = _to_onnx(module.eval(), {"features": features[:_EXPORT_DIES]})
+    _check("classifier on onnx", onnx_graph(graph)(features[: _CHECK_DIES[-1]]), expected[: _CHECK_DIES[-1]])
+    return graph
+
+
+def _to_onnx(module: nn.Module, example: dict[str, Floats]) -> bytes:
     axes = {name: {int(name == "results"): "dies"} for name in example if name != "timestep"}
     stream = io.BytesIO()
     # The tracing exporter takes a tenth of a second a graph, where the dynamo one takes several seconds.
@@ -96,9 +103,13 @@ def _compare(name: str, module: nn.Module, files: dict[str, bytes], batches: Seq
         for batch in batches:
             with torch.no_grad():
                 expected = module(*(torch.tensor(array) for array in batch)).numpy()
-            error = np.abs(graph(*batch) - expected).max() / (np.abs(expected).max() + 1e-12)
-            if not error <= TOLERANCE:
-                raise BundleError(f"The {name} on {runtime} differs from torch's by {error:.1e}; nothing was written.")
+            _check(f"{name} on {runtime}", graph(*batch), expected)
+
+
+def _check(subject: str, found: Floats, expected: Floats | Doubles) -> None:
+    error = np.abs(found - expected).max() / (np.abs(expected).max() + 1e-12)
+    if not error <= TOLERANCE:
+        raise BundleError(f"The exported {subject} differs from the trained one by {error:.1e}; nothing was written.")
 
 
 def _quantized(graph: bytes) -> bytes:

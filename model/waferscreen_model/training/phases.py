@@ -63,7 +63,7 @@ def build_diffusion(preset: Preset, places: Floats) -> Diffusion:
     if not preset.as_published:
         embedding.subdue(torch.from_numpy(places))
     denoiser = DiT1D(preset.channels, length, preset.patch, preset.width, preset.depth, preset.heads)
-    return Diffusion(Tokenizer(preset.channels, length, embedding), denoiser)
+    return Diffusion(Tokenizer(preset.channels, length, embedding), denoiser, whitened=not preset.as_published)
 
 
 def fit_diffusion(

@@ -12,7 +12,12 @@ from waferscreen_model.training.sampling import Sample
 
 
 def training_report(
-    manifest: Manifest, sample: Sample, data: Dataset, calibrated: Calibrated, losses: Mapping[str, Sequence[float]]
+    manifest: Manifest,
+    sample: Sample,
+    data: Dataset,
+    calibrated: Calibrated,
+    losses: Mapping[str, Sequence[float]],
+    more_figures: Mapping[str, str],
 ) -> bytes:
     limit, figures = manifest.calibration.threshold, dict[str, str]()
     for name, curve in losses.items():
@@ -31,4 +36,6 @@ def training_report(
         axes.set_ylim(bottom=0)
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     wafers = [(data.wafers[index], int(dies[index]), screened[index] / dies[index]) for index in used]
-    return page("training.html", manifest=manifest, sample=sample, data=data, figures=figures, wafers=wafers)
+    return page(
+        "training.html", manifest=manifest, sample=sample, data=data, figures={**figures, **more_figures}, wafers=wafers
+    )

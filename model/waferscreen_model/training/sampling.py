@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from waferscreen_model.confirmed import DieId, Search
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.coverage import count_gaps, scoring_order
 from waferscreen_model.wafer import Indices, Wafer
@@ -24,6 +25,7 @@ class Sample:
     dies_read: int
     dies_failed: int
     dies_unusable: int
+    dies_confirmed_bad: int
     has_verdicts: bool
 
 
@@ -33,15 +35,20 @@ class Folds:
     held_out: str
 
 
-def draw_sample(wafers: Sequence[Wafer], rng: np.random.Generator, max_results: int = MAX_RESULTS) -> Sample:
+def draw_sample(
+    wafers: Sequence[Wafer], rng: np.random.Generator, failures: Sequence[DieId] = (), max_results: int = MAX_RESULTS
+) -> Sample:
     """Each wafer is visited once, and gives the same number of dies if it has more than its share."""
     kept, read, failed, unusable, has_verdicts = [], 0, 0, 0, False
+    search, confirmed = Search(failures), 0
     for wafer in wafers:
         results = np.ascontiguousarray(wafer.values.T)
         tested = count_gaps(results, np.ones(len(results), np.bool_)) < len(results)
         rows = scoring_order(wafer, wafer.passed & ~wafer.aborted & tested)
         read, failed = read + len(wafer), failed + int((~wafer.passed).sum())
         unusable += int(wafer.passed.sum()) - len(rows)
+        healthy = ~np.isin(rows, search.rows(wafer))
+        rows, confirmed = rows[healthy], confirmed + int((~healthy).sum())
         has_verdicts |= bool(wafer.has_verdict.any())
         budget = min(max_results // max(len(wafer.tests), 1), MAX_DIES)
         share = max(budget // len(wafers), min(_MIN_DIES_A_WAFER, budget))
@@ -50,10 +57,11 @@ def draw_sample(wafers: Sequence[Wafer], rng: np.random.Generator, max_results: 
         # With more wafers than even thin shares allow, only some wafers are taken.
         if len(rows) and rng.random() < max(budget / (len(rows) * len(wafers)), not kept):
             kept.append(wafer.take(rows))
+    search.check()
     if not kept:
         raise InputError(f"There is nothing to train on: none of the {read:,} dies passed its tests and has results.")
     kept.sort(key=lambda wafer: (wafer.lot_key, wafer.wf_key))
-    return Sample(kept, read, failed, unusable, has_verdicts)
+    return Sample(kept, read, failed, unusable, confirmed, has_verdicts)
 
 
 def split(wafers: Sequence[Wafer], folds: int, rng: np.random.Generator) -> Folds:

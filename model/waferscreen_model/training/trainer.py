@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import overload
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError
 from waferscreen_model.programs import program_names
 from waferscreen_model.rules.baseline import fit_baseline
@@ -22,8 +23,10 @@ from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.ranking import check_yield, dies_needed
 from waferscreen_model.scoring.runtime import open_graphs
 from waferscreen_model.training.calibration import calibrate
+from waferscreen_model.training.classifier import Examples
 from waferscreen_model.training.dataset import Dataset, conform, prepare
 from waferscreen_model.training.export import export
+from waferscreen_model.training.failures import Lesson, learn, observe
 from waferscreen_model.training.fitting import fit, held_out_of
 from waferscreen_model.training.phases import Hardware
 from waferscreen_model.training.presets import PRESETS, Preset
@@ -47,15 +50,19 @@ class TrainingOptions:
     programs: str | None = None
     device: str = "auto"
     progress: bool = False
+    failures: tuple[DieId, ...] = ()
+    """Confirmed bad dies among the wafers'."""
 
 
 def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manifest:
-    """`wafers` may load lazily: each is visited twice, and only a sample of bounded size is kept."""
+    """`wafers` may load lazily: each is visited two or three times, and only a sample of bounded size is kept."""
     preset = PRESETS[options.preset] if isinstance(options.preset, str) else options.preset
     hardware, rng = Hardware.choose(options.device, options.progress), np.random.default_rng(options.seed)
     check_yield(options.target_yield)
     check_destination(out)
-    sample = draw_sample(wafers, rng)
+    if options.failures and preset.as_published:
+        raise InputError("The paper's recipe has no use for confirmed failures; use the default preset.")
+    sample = draw_sample(wafers, rng, options.failures)
     data = prepare(sample, options.tests, preset)
     sample.wafers.clear()
     programs = program_names(data.tests, options.programs)
@@ -68,9 +75,16 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         files = export(fitted.networks, fitted.inputs, fitted.places, quantize=preset.as_published)
         graphs = open_graphs(files, "onnx")
         detector = Detector(fitted.statistics, groups, graphs, preset.as_published, preset.scoring_batch_dies)
-        evidence = {kind: values[calibrating] for kind, values in fitted.evidence.items()}
-        calibrated = calibrate(detector, data.wafers, evidence, data.wafer_of_die[calibrating], preset.weights)
-        files["baseline.npz"] = pack(fit_baseline(Conformed(wafers, data.tests)).to_arrays())
+        lesson = Lesson(None, {kind: values[calibrating] for kind, values in fitted.evidence.items()}, preset.weights)
+        whole = Conformed(wafers, data.tests)
+        if options.failures:
+            healthy = Examples(fitted.networks.framed, fitted.crossed.signals)
+            observed = observe(detector, whole, options.failures)
+            lesson = learn(observed, healthy, lesson.evidence, preset.weights, options.target_yield, rng)
+            files |= lesson.files
+            detector = replace(detector, graphs=open_graphs(files, "onnx"), known=lesson.known)
+        calibrated = calibrate(detector, data.wafers, lesson.evidence, data.wafer_of_die[calibrating], lesson.weights)
+        files["baseline.npz"] = pack(fit_baseline(whole).to_arrays())
     files["statistics.npz"], files["calibration.npz"] = pack(flatten(fitted.statistics)), pack(calibrated.to_arrays())
     manifest = Manifest(
         product=options.product,
@@ -87,11 +101,14 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         training_dies=data.dies,
         training_wafers=len(data.wafers),
         as_published=preset.as_published,
-        weights=dict(preset.weights),
+        weights=dict(lesson.weights),
         batch_dies=preset.scoring_batch_dies,
         calibration=calibrated.summarize(folds.held_out, options.target_yield),
+        failures=lesson.summary,
     )
-    files[REPORT] = training_report(seal(manifest, files).manifest, sample, data, calibrated, fitted.networks.losses)
+    files[REPORT] = training_report(
+        seal(manifest, files).manifest, sample, data, calibrated, fitted.networks.losses, lesson.figures
+    )
     bundle = seal(manifest, files)
     write_bundle(bundle, out)
     return bundle.manifest

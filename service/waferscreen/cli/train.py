@@ -37,6 +37,7 @@ def train(
     exclude: Annotated[str | None, _regex("Leave out tests whose names match.")] = None,
     keep: Annotated[str | None, _regex("Bring back tests that were left out automatically.")] = None,
     programs: Annotated[str | None, _regex("The part of a test's name that names its program.")] = None,
+    failures: Failures = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     seed: Seed = 42,
     column: Columns = None,
@@ -51,7 +52,10 @@ def train(
 
     wafers = read_files(files, column, good_bin, unique_part_ids, decimal)
     tests = TestChoice(only, exclude, keep)
-    options = trainer.TrainingOptions(product, preset, target_yield, seed, tests, programs, device, progress=True)
+    confirmed = read_failures(failures, column) if failures else ()
+    options = trainer.TrainingOptions(
+        product, preset, target_yield, seed, tests, programs, device, progress=True, failures=confirmed
+    )
     describe(trainer.train(wafers, out, options), out)
 
 

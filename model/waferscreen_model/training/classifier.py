@@ -1,0 +1,124 @@
+"""Chooses and fits the known-failure classifier: AEWGAN's steps 2 and 3, judged on real failures only."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+
+from waferscreen_model.networks.classifiers import Classifier, margins
+from waferscreen_model.scoring.evidence import Signals
+from waferscreen_model.scoring.resemblance import Signature
+from waferscreen_model.training.oversampling import oversample
+from waferscreen_model.wafer import Doubles, Floats, Indices
+
+_FOLDS = 4
+_MAX_SIGNATURE_TESTS = 32
+_SIGNATURE_ERRORS = 3.0
+_CLEAR_GAIN = 0.1  # a later, less simple design must win by this much
+
+CLASSIFIERS: dict[str, Callable[[int], Classifier]] = {
+    "logistic regression": lambda _: LogisticRegression(C=0.02, class_weight="balanced", max_iter=500),
+    "SVM": lambda features: SVC(gamma=0.3 / features, class_weight="balanced"),
+    "random forest": lambda _: RandomForestClassifier(
+        60, max_depth=8, min_samples_leaf=2, class_weight="balanced_subsample", random_state=0
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Dies as the detector saw them."""
+
+    framed: Floats
+    signals: Signals
+
+    def __len__(self) -> int:
+        return len(self.framed)
+
+    def take(self, dies: Indices) -> Self:
+        return type(self)(self.framed[dies], self.signals.take(dies))
+
+    def features(self, signature: Signature) -> Floats:
+        return signature.features(self.framed, self.signals)
+
+
+@dataclass(frozen=True)
+class Design:
+    classifier: str
+    residuals: bool
+    oversampled: bool
+
+    def __str__(self) -> str:
+        inputs = "the latent and residuals" if self.residuals else "the latent"
+        return f"{self.classifier} on {inputs}, {'with' if self.oversampled else 'without'} WGAN oversampling"
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A design's margins for dies that it was not fitted on."""
+
+    design: Design
+    healthy: Doubles
+    failures: Doubles
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    signature: Signature
+    healthy: Floats
+    failures: Floats
+
+    @classmethod
+    def of(cls, healthy: Examples, failures: Examples, residuals: bool, oversampled: bool) -> Self:
+        pairs = (
+            (getattr(healthy.signals, part), getattr(failures.signals, part)) for part in ("residuals", "marginals")
+        )
+        signature = Signature(*(_telling_tests(*pair)[: _MAX_SIGNATURE_TESTS * residuals] for pair in pairs))
+        bad = failures.features(signature)
+        return cls(signature, healthy.features(signature), oversample(bad, len(healthy)) if oversampled else bad)
+
+    def fit(self, name: str) -> Classifier:
+        labels = np.repeat((0, 1), (len(self.healthy), len(self.failures)))
+        return CLASSIFIERS[name](self.healthy.shape[1]).fit(np.concatenate((self.healthy, self.failures)), labels)
+
+
+def choose(healthy: Examples, failures: Examples, merit: Callable[[Trial], float], rng: np.random.Generator) -> Trial:
+    """Cross-validate from the simplest design up. Oversampling, which is slow, is tried on the best inputs only."""
+    folds = [rng.permutation(len(dies)) % _FOLDS for dies in (healthy, failures)]
+
+    def best(trials: Sequence[Trial]) -> Trial:
+        winner = trials[0]
+        for trial in trials[1:]:
+            winner = trial if merit(trial) > merit(winner) + _CLEAR_GAIN else winner
+        return winner
+
+    plain = best([trial for inputs in (False, True) for trial in _validate(healthy, failures, folds, inputs, False)])
+    return best([plain, *_validate(healthy, failures, folds, plain.design.residuals, True)])
+
+
+def _validate(
+    healthy: Examples, failures: Examples, folds: Sequence[Indices], residuals: bool, oversampled: bool
+) -> list[Trial]:
+    """Tests are chosen, and failures generated, inside each fold: nothing of a held-out failure leaks in."""
+    sides = list(zip((healthy, failures), folds, strict=True))
+    found = {name: [np.empty(len(healthy)), np.empty(len(failures))] for name in CLASSIFIERS}
+    for fold in range(_FOLDS):
+        good, bad = (dies.take(np.flatnonzero(fold_of != fold)) for dies, fold_of in sides)
+        training = TrainingSet.of(good, bad, residuals, oversampled)
+        fitted = {name: training.fit(name) for name in CLASSIFIERS}
+        for name, (side, (dies, fold_of)) in product(CLASSIFIERS, enumerate(sides)):
+            held_out = np.flatnonzero(fold_of == fold)
+            found[name][side][held_out] = margins(fitted[name], dies.features(training.signature)[held_out])
+    return [Trial(Design(name, residuals, oversampled), *found[name]) for name in CLASSIFIERS]
+
+
+def _telling_tests(healthy: Floats, failures: Floats) -> Indices:
+    """The tests on which the failures' mean stands out, strongest first."""
+    good, bad = np.clip(healthy, -5, 5), np.clip(failures, -5, 5)
+    errors = np.abs(bad.mean(axis=1) - good.mean(axis=1)) / np.maximum(good.std(axis=1), 0.3) * bad.shape[1] ** 0.5
+    return np.argsort(-errors)[: np.count_nonzero(errors > _SIGNATURE_ERRORS)]
