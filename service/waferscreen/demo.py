@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,7 @@ def training_wafers(fab: Fab) -> list[Wafer]:
 
 
 def stories(fab: Fab) -> list[Story]:
-    def usual(lot_key: str, **options: Any) -> Lot:
-        return fab.lot(lot_key, _WAFERS, **{"defect_rate": _DEFECT_RATE} | options)
-
+    usual = partial(fab.lot, wafers=_WAFERS, defect_rate=_DEFECT_RATE)
     probed, mended = usual("SIM-03"), usual("SIM-03", fail_rate=0.0, defect_rate=0.0).wafers[1]
     held = usual("SIM-04")
     held.wafers[2] = usual("SIM-04", fail_rate=0.3, defect_rate=0.0).wafers[2]

@@ -14,8 +14,8 @@ from waferscreen.core.paging import Paging, cursor_at
 from waferscreen.core.records import Record
 from waferscreen.core.service import Service
 from waferscreen.core.wafers import WaferRecord, get_state, list_wafers
-from waferscreen.errors import NotFoundError
 from waferscreen_model.errors import InputError
+from waferscreen_model.parallel import in_parallel
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
@@ -28,6 +28,8 @@ _RESULTS_PER_DIE = 500
 _SIGNATURE_TESTS = 16
 _USUAL_SIGMAS = 1.0
 _GROSS_SIGMAS = 6.0
+# Counted into each program, or chance in a program of one test would outweigh a real shift in a long one.
+_ORDINARY_TESTS = 8
 
 
 class Search(Paging):
@@ -57,7 +59,7 @@ class SimilarDies(Record):
     """The lot with the closest die first."""
     wafers_searched: int
     wafers_skipped: int
-    """Those that the die's model cannot read, or whose measurements are no longer kept."""
+    """Those that the die's model cannot read: they are from another test program."""
     next_cursor: str | None
     """Give it as `cursor` to search older wafers; null after the oldest."""
 
@@ -76,7 +78,8 @@ class Signature:
         sigmas = np.nan_to_num(deviation.astype(float)).clip(-_GROSS_SIGMAS, _GROSS_SIGMAS)
         excess = np.maximum(sigmas**2 - _USUAL_SIGMAS**2, 0)
         program = np.unique(programs, return_inverse=True)[1]
-        weight = excess * (np.bincount(program, sigmas**2) / np.bincount(program))[program]
+        mean_square = (np.bincount(program, sigmas**2) + _ORDINARY_TESTS) / (np.bincount(program) + _ORDINARY_TESTS)
+        weight = excess * mean_square[program] ** 2
         tests = np.argsort(-weight, kind="stable")[: min(_SIGNATURE_TESTS, np.count_nonzero(weight))]
         return cls(tests, sigmas[tests], weight[tests] / weight[tests].sum())
 
@@ -90,12 +93,9 @@ def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, sear
     product, model, signature = _signature(service, caller, wafer_id, row)
     wafers, cursor = _next_wafers(service, caller, product, len(model.tests), search)
     scan = _Scan(service, caller, model, signature, (wafer_id, row), search.limit)
-    found, skipped = [], 0
-    for wafer in wafers:
-        try:
-            found += [(wafer, die) for die in scan.closest(wafer)]
-        except (InputError, NotFoundError):
-            skipped += 1
+    closest = list(in_parallel(scan.closest, wafers))
+    found = [(wafer, die) for wafer, dies in zip(wafers, closest, strict=True) for die in dies or ()]
+    skipped = closest.count(None)
     lots: dict[int, SimilarLot] = {}
     for wafer, die in sorted(found, key=lambda pair: -pair[1].similarity)[: search.limit]:
         lots.setdefault(wafer.lot_id, SimilarLot(lot_id=wafer.lot_id, lot_key=wafer.lot_key, dies=[])).dies.append(die)
@@ -135,14 +135,18 @@ class _Scan:
     origin: tuple[int, int]
     limit: int
 
-    def closest(self, wafer: WaferRecord) -> list[SimilarDie]:
+    def closest(self, wafer: WaferRecord) -> list[SimilarDie] | None:
+        """None for a wafer that has to be skipped."""
         if not wafer.shipped:
             return []
         state = get_state(self.service, self.caller, wafer.id)
         with self.service.admission.inspection():
-            measured = self.service.measurements.merged(state.revision)
-            deviations = self.model.deviations(measured, state.revision.recipe.recipe.aliases)
-        similarity = self.signature.similarity(deviations) * state.shipping.ships
+            try:
+                measured = self.service.measurements.merged(state.revision)
+                deviations = self.model.deviations(measured, state.revision.recipe.recipe.aliases)
+            except InputError:
+                return None
+            similarity = self.signature.similarity(deviations) * state.shipping.ships
         if wafer.id == self.origin[0]:
             similarity[self.origin[1]] = 0
         rows = np.argsort(-similarity, kind="stable")[: min(self.limit, int((similarity > 0).sum()))]

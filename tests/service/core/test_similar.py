@@ -56,5 +56,10 @@ def test_one_wild_test_does_not_stand_for_a_signature_of_several():
     np.testing.assert_allclose(signature.similarity(dies), [0.75, 1 / 3, -1])
 
 
+def test_a_gross_test_in_a_long_program_outweighs_chance_in_a_program_of_one():
+    deviation = np.array([6, *[1, -1] * 50, 2.5], np.float32)
+    assert Signature.of(deviation, ["long"] * 101 + ["short"]).tests.tolist() == [0, 101]
+
+
 def test_a_die_with_nothing_unusual_resembles_none():
     assert Signature.of(np.zeros(3, np.float32), list("abc")).similarity(np.ones((2, 3), np.float32)).tolist() == [0, 0]

@@ -148,7 +148,7 @@ def test_odd_names_stay_text_in_the_charts(page, served, wafers):
     expect(page.locator("#yields .hovertext")).to_contain_text(ODD_LOT)
 
 
-def test_parts_without_coordinates_and_50_000_dies_can_be_clicked(page, served):
+def test_parts_without_coordinates_can_be_clicked_and_50_000_dies_zoomed(page, served):
     floor = Floor(served.client)
     parts = floor.submit(*Fab(tests=40, dies=100, located=False).lot("PARTS", wafers=1).wafers)["dies"]
     page.goto(f"/wafers/{parts[0]['wafer_id']}")
@@ -159,5 +159,13 @@ def test_parts_without_coordinates_and_50_000_dies_can_be_clicked(page, served):
     page.goto(f"/wafers/{die['wafer_id']}")
     with redrawing(page, "map"):
         page.get_by_label("Colour by").select_option("score")
+    page.mouse.move(*place_on_screen(page, -20, -20))
+    page.mouse.down()
+    page.mouse.move(*place_on_screen(page, 20, 20), steps=2)
+    page.mouse.up()
+    page.wait_for_function("() => map.layout.xaxis.range[1] < 30")
+    page.mouse.dblclick(*place_on_screen(page, 0, 0))
+    page.wait_for_function("() => map.layout.xaxis.range[1] > 100")
+    page.wait_for_timeout(600)
     page.mouse.click(*place_on_screen(page, 0, 0))
     expect(page.locator("h1")).to_contain_text("Die (")

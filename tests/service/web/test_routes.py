@@ -2,6 +2,7 @@ import csv
 import html
 import io
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,8 @@ from tests.quick import train_quickly
 from tests.service.floor import as_file, die_path, first, retested, without_results
 from tests.service.web.browsing import MARKUP, ODD_LOT, ODD_WAFER, die_page, signed_in, with_odd_names
 from waferscreen.core.models import activate, upload_model
+from waferscreen_model.scoring.bundle import read_bundle, seal, write_bundle
+from waferscreen_model.scoring.manifest import FailureSummary
 from waferscreen_model.simulate import Fab
 
 
@@ -59,6 +62,14 @@ def test_any_die_is_found_by_its_place_and_explained_if_it_has_a_score(embedded,
         assert f"<h1>Die ({die['die_x']}, {die['die_y']})</h1>" in page
         assert words in page
         assert re.findall(r'data-test="(.*?)"', page)[: len(die["top_tests"])] == die["top_tests"]
+
+
+def test_a_die_whose_measurements_are_lost_still_shows_its_record(embedded, wafers):
+    die = first(embedded.submit(wafers[0]), "screen")
+    shutil.rmtree(embedded.service.settings.data_dir / "files")
+    page = signed_in(embedded).open(die_page(die))
+    assert "restore it from a backup" in page
+    assert "Release die" in page
 
 
 def test_packaged_parts_are_found_by_id_and_offered_no_map(embedded):
@@ -122,6 +133,14 @@ def test_closing_a_lot_and_rescoring_with_a_new_model_show_on_the_pages(embedded
     assert embedded.get(f"/v1/products/demo/models/{version}/manifest")["version"] == version
     report = visitor.client.get(f"/products/demo/models/{version}/report").raise_for_status()
     assert report.headers["Content-Security-Policy"].startswith("sandbox")
+
+
+def test_a_models_page_says_what_came_of_its_confirmed_failures(embedded, admin, bundle, tmp_path):
+    stored = read_bundle(bundle)
+    manifest = stored.manifest.model_copy(update={"failures": FailureSummary(dies=(), note="Too few to help.")})
+    write_bundle(seal(manifest, stored.files), tmp_path / "noted")
+    version = upload_model(embedded.service, admin, tmp_path / "noted").version
+    assert "Too few to help." in signed_in(embedded).open("/products/demo", version=version)
 
 
 def test_a_wafer_with_no_scored_die_and_no_names_has_pages(embedded, wafers):

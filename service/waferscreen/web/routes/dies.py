@@ -7,6 +7,7 @@ from waferscreen.core.dispositions import DispositionRequest, dispose
 from waferscreen.core.paging import Paging
 from waferscreen.core.products import list_products
 from waferscreen.core.wafers import get_state
+from waferscreen.errors import BusyError, UnavailableError
 from waferscreen.store.search import DieFilter
 from waferscreen.web import views
 from waferscreen.web.forms import TheForm, filled, see
@@ -44,12 +45,18 @@ def show_die(request: Request, service: TheService, caller: TheCaller, wafer_id:
     detail = dies.get_die(service, caller, wafer_id, row)
     revision = detail.wafer.revision
     state = get_state(service, caller, wafer_id, revision)
-    found = None if detail.die.score is None else explaining.explain_die(service, caller, wafer_id, row, revision)
+    found, trouble = None, ""
+    if detail.die.score is not None:
+        try:
+            found = explaining.explain_die(service, caller, wafer_id, row, revision)
+        except (BusyError, UnavailableError) as error:  # The die's record needs no measurements, so show it still.
+            trouble = str(error)
     return render(
         request,
         "die.html",
         **dict(detail),
         explanation=found,
+        trouble=trouble,
         readings=views.leading_readings(found, detail.die.top_tests) if found else [],
         orientation=views.orientation(state),
         cleared=state.shipping.cleared[row],

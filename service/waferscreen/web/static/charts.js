@@ -53,7 +53,7 @@ export async function draw(chart, traces, layout, events = {}) {
   }, config);
   for (const [name, handle] of Object.entries(events)) {
     chart.removeAllListeners(`plotly_${name}`);
-    chart.on(`plotly_${name}`, event => handle(event.points?.[0]));
+    chart.on(`plotly_${name}`, event => handle(event?.points?.[0]));
   }
   chart.dataset.drawn = Math.round(performance.now());
 }
@@ -86,6 +86,7 @@ export function offerTests(loadNames, choose) {
     const names = await loadNames();
     byId("tests").replaceChildren(...names.map(value => element("option", {value})));
   }, {once: true});
+  picker.addEventListener("focus", () => picker.select());
   picker.addEventListener("change", () => picker.value && choose(picker.value));
   for (const button of document.querySelectorAll("[data-test]")) button.addEventListener("click", () => pick(button.dataset.test));
   return pick;

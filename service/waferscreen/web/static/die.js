@@ -47,7 +47,7 @@ function showFlow({values, name, scale}) {
     type: "heatmap", z, y0: 1, dy: width, xgap: 1, ygap: 1, hoverinfo: "none", hoverongaps: false, ...scale,
     colorbar: {...COLOUR_BAR, len: 1, title: {text: name}},
   };
-  const yaxis = {autorange: "reversed", showgrid: false, tick0: 1, dtick: width * Math.ceil(height / 8), title: {text: "test number"}};
+  const yaxis = {autorange: "reversed", showgrid: false, tick0: 1, dtick: width * Math.ceil(height / 8), title: {text: "place in the flow"}};
   const layout = {margin: {l: 40, r: 12, t: 4, b: 4}, xaxis: {visible: false}, yaxis};
   return draw(byId("flow"), [trace], layout, {hover, click: point => pickTest(explanation.tests[indexAt(point)])});
 }

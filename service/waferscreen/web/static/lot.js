@@ -6,7 +6,7 @@ const DECISIONS = {screened: "screen", failed: "fail", unscored: "unscored"};
 function showStack(stack) {
   const counted = byId("stacked").value, values = stack[counted];
   const zmax = values.reduce((a, b) => Math.max(a, b), 1);
-  const colorscale = [[0, "#eef1f4"], [0.3, "#f7d9b0"], [0.7, colour("screen")], [1, "#5c2100"]];
+  const colorscale = [[0, "#e6eaee"], [0.3, "#f7d9b0"], [0.7, colour("screen")], [1, "#5c2100"]];
   const colorbar = {...COLOUR_BAR, dtick: Math.ceil(zmax / 6), title: {text: "wafers"}};
   const describe = row => byId("readout").textContent =
     `(${stack.die_x[row]}, ${stack.die_y[row]}): ${counted} on ${values[row]} of ${stack.dies[row]} wafers. Click for its dies.`;

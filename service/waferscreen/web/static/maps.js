@@ -4,6 +4,7 @@ import {colour, draw, sayInstead} from "./charts.js";
 
 export const OUTCOMES = ["pass", "screen", "fail", "unscored", "released", "scrapped"];
 const MOST_CELLS = 4_000_000;
+const DOUBLE_CLICK_MS = 300;
 const OUTWARD = {up: [0, -1], right: [1, 0], down: [0, 1], left: [-1, 0]};
 
 export const outcomesOf = dies => dies.decision.map((decision, row) =>
@@ -57,7 +58,7 @@ export const COLOUR_BAR = {thickness: 10, len: 0.8, outlinewidth: 0, exponentfor
 /** `describe` and `open` get the row of the die under the pointer. Dies with no value are grey. */
 export function drawMap(chart, grid, {values, ...colouring}, describe, open) {
   if (!grid.fits) return sayInstead(chart, "The coordinates lie too far apart to draw: they should count dies, not distance.");
-  const {across, down, lie} = grid, gap = Math.max(across.size, down.size) <= 110 ? 1 : 0;
+  const {across, down, lie} = grid, gap = Math.max(across.size, down.size) <= 70 ? 1 : 0;
   const heatmap = {
     type: "heatmap", x0: across.low, dx: across.step, y0: down.low, dy: down.step, xgap: gap, ygap: gap,
     hoverinfo: "none", hoverongaps: false, colorbar: COLOUR_BAR,
@@ -76,13 +77,14 @@ export function drawMap(chart, grid, {values, ...colouring}, describe, open) {
     xaxis: {...axis(across, lie.x_grows === "left"), side: lie.flat === "down" ? "top" : "bottom"},
     yaxis: {...axis(down, lie.y_grows === "down"), side: lie.flat === "left" ? "right" : "left", scaleanchor: "x", scaleratio: grid.aspect * across.step / down.step},
   };
-  // A double click, which zooms out, begins with a click.
-  let opening;
+  // Plotly reports clicks both before and after a double click, which should only zoom out.
+  let doubled = -Infinity;
+  const doubleclick = () => doubled = performance.now();
   const click = point => {
-    clearTimeout(opening);
-    opening = setTimeout(() => open(grid.rowAt(point)), 300);
+    const clicked = performance.now();
+    setTimeout(() => doubled < clicked - DOUBLE_CLICK_MS && open(grid.rowAt(point)), DOUBLE_CLICK_MS);
   };
-  return draw(chart, traces, layout, {hover: point => describe(grid.rowAt(point)), click, doubleclick: () => clearTimeout(opening)});
+  return draw(chart, traces, layout, {hover: point => describe(grid.rowAt(point)), click, doubleclick});
 }
 
 function flatMark({flat, flat_assumed}) {

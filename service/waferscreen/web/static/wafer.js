@@ -15,6 +15,12 @@ const grid = new Grid(dies, page.orientation), outcomes = outcomesOf(dies), scor
 const mode = byId("colour"), readout = byId("readout"), hint = readout.textContent;
 let whatIf = null;
 
+/** Sampled testing clears dies that nobody released, and an earlier screen holds back dies that nobody scrapped. */
+function outcomeAt(row) {
+  if (outcomes[row] === "released" && dies.decision[row] === "unscored") return "unscored but cleared";
+  return outcomes[row] === "scrapped" && dies.screened_before[row] ? "screened before" : outcomes[row];
+}
+
 function tally(values) {
   const counts = new Map();
   for (const value of values) counts.set(value, (counts.get(value) ?? 0) + 1);
@@ -30,7 +36,8 @@ function byLabel(labels, colours) {
 }
 
 function byDecision() {
-  const labels = [...outcomes], colours = new Map(OUTCOMES.map(name => [name, colour(name)]));
+  const labels = outcomes.map((_, row) => outcomeAt(row)), colours = new Map(OUTCOMES.map(name => [name, colour(name)]));
+  colours.set("unscored but cleared", colour("released")).set("screened before", colour("scrapped"));
   for (const row of whatIf?.newly_screened ?? []) labels[row] = "would be screened";
   for (const row of whatIf?.cleared ?? []) labels[row] = "would pass";
   return byLabel(labels, colours.set("would be screened", "#e69f00").set("would pass", "#56b4e9"));
@@ -45,10 +52,12 @@ function byNumber(values, noun) {
   return {...byLabel(labels, colours), note: counts.size ? "" : `The file has no ${noun}s.`};
 }
 
+const blank = (values, text) => values.includes(null) ? [[text, colour("line")]] : [];
+
 function byScore() {
   const zmin = Math.min(scores[0] ?? 0, threshold - 1e-6), zmax = threshold + (threshold - zmin);
   const colorscale = [[0, "#e9f3f9"], [0.5, "#56a4d9"], [0.5, "#f0a04b"], [1, "#7a2c00"]];
-  return {colouring: {values: dies.score, colorscale, zmin, zmax}, legend: [["no score", colour("line")]], note: "Orange is above the threshold."};
+  return {colouring: {values: dies.score, colorscale, zmin, zmax}, legend: blank(dies.score, "no score"), note: "Orange is above the threshold."};
 }
 
 async function byTest() {
@@ -57,7 +66,7 @@ async function byTest() {
   const passed = sorted(values.filter((_, row) => outcomes[row] !== "fail"));
   const [zmin, zmax] = [quantile(passed, 0.005), quantile(passed, 0.995)];
   return {
-    colouring: {values, colorscale: "Viridis", ...zmin < zmax && {zmin, zmax}}, legend: [["no result", colour("line")]],
+    colouring: {values, colorscale: "Viridis", ...zmin < zmax && {zmin, zmax}}, legend: blank(values, "no result"),
     note: `${test}${unit && ` in ${unit}`}. The scale spans 99% of the tester-passed dies.`, tell: row => `${figure(values[row])} ${unit}`,
   };
 }
@@ -71,7 +80,7 @@ function describe(row, more) {
   const name = grid.located ? `(${dies.die_x[row]}, ${dies.die_y[row]})` : dies.part_id[row] || `Row ${row}`;
   const facts = {score: dies.score[row] && figure(dies.score[row], 3), site: dies.site[row], "hard bin": dies.hard_bin[row], "soft bin": dies.soft_bin[row]};
   const known = Object.entries(facts).filter(([, value]) => value !== null).map(fact => fact.join(" "));
-  readout.textContent = [name, more, outcomes[row], ...known].filter(Boolean).join(" · ");
+  readout.textContent = [name, more, outcomeAt(row), ...known].filter(Boolean).join(" · ");
 }
 
 const showMap = latest(readout, () => COLOURINGS[mode.value](), ({colouring, legend, note, tell}) => {
