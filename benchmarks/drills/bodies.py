@@ -132,7 +132,7 @@ def refuse(service, body, max_seconds):
 
 
 def drill(stage, slow_ones: bool = True, max_seconds: float = 30):
-    with serving(stage, sqlite=True, work_memory_mb=WORK_MEMORY_MB) as service:
+    with serving(stage, sqlite=True, env={"WAFERSCREEN_WORK_MEMORY_MB": str(WORK_MEMORY_MB)}) as service:
         resource.prlimit(service.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
         assert declare_only(service, UPLOAD_LIMITS.body_bytes + 1) == 413
         seconds = {body.name: refuse(service, body, max_seconds) for body in BODIES if slow_ones or not body.slow}

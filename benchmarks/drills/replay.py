@@ -3,11 +3,13 @@
 import logging
 import os
 import signal
+from contextlib import ExitStack
 
 import pyarrow.parquet as pq
 from distributed import Client, LocalCluster, SchedulerPlugin
 
 from benchmarks.drills.stage import perform, serving, swap_model, waferscreen
+from tests.servers.s3 import S3
 from tests.service.floor import Floor
 
 
@@ -33,15 +35,20 @@ def replayed(stage, service, name, *options):
     return report.replace(str(out), ""), pq.read_table(out)
 
 
-def two_workers(folder):
+def two_workers(folder, env):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    quiet = {"scheduler_kwargs": {"dashboard": False}, "dashboard": False, "silence_logs": logging.CRITICAL}
-    return LocalCluster(n_workers=2, threads_per_worker=1, local_directory=str(folder), **loopback, **quiet)
+    quiet = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
+    return LocalCluster(n_workers=2, threads_per_worker=1, local_directory=str(folder), env=env, **loopback, **quiet)
 
 
 def drill(stage, lots: int = 40, sqlite: bool = False):
+    """Without --sqlite, on Postgres and S3."""
     (recipe := stage.folder / "recipe.toml").write_text('binding = ["dynamic_pat"]\n')
-    with serving(stage, sqlite) as service, two_workers(stage.folder) as cluster, Client(cluster) as client:
+    with ExitStack() as stack:
+        env = {} if sqlite else stack.enter_context(S3()).env
+        service = stack.enter_context(serving(stage, sqlite, env))
+        cluster = stack.enter_context(two_workers(stage.folder, env))
+        client = stack.enter_context(Client(cluster))
         floor = Floor(service.client)
         for lot in range(lots):
             floor.submit(*stage.fab.lot(f"L{lot}", wafers=5, seed=lot, defect_rate=0.02).wafers)

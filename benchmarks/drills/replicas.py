@@ -29,7 +29,8 @@ MAX_ATTEMPTS = 30
 
 
 def pieces_of(wafer, rng):
-    """Three parts, and a reprobe an hour later on which some dies measure otherwise."""
+    """Three parts, and a reprobe an hour later on which some dies measure otherwise. Its time outranks its arrival."""
+    wafer = replace(wafer, tested_at=np.full(len(wafer), 1.9e9))
     rows = rng.permutation(len(wafer))
     again = wafer.take(rows[:20])
     reprobe = replace(again, values=again.values[::-1], tested_at=again.tested_at + 3600)

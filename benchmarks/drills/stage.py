@@ -73,9 +73,8 @@ def swap_model(floor, folder):
 
 
 @contextmanager
-def serving(stage, sqlite, **settings):
+def serving(stage, sqlite, env=None):
     """One service with the stage's model, on a throwaway Postgres or on SQLite."""
-    env = {f"WAFERSCREEN_{name.upper()}": str(value) for name, value in settings.items()}
     with nullcontext() if sqlite else Postgres() as postgres:
         url = postgres and postgres.new_database()
         with RunningService(stage.folder / "data", url, [stage.model], env) as service:

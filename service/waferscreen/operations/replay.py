@@ -19,6 +19,7 @@ from waferscreen.operations.choice import LotChoice, chosen_lots
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
 from waferscreen.recipe import Recipe
 from waferscreen.screening import zpat_positions
+from waferscreen.store import tables
 from waferscreen.store.history import Positions, StoredRecipe, decided, integers
 from waferscreen.store.tables import failures
 from waferscreen_model.errors import InputError
@@ -97,19 +98,19 @@ def _cases(service: Service, caller: Caller, wafer_ids: Sequence[int], method: M
         states = [load_state(connection, find_wafer(connection, caller, "read results", one)) for one in wafer_ids]
         query = sa.select(*failures.c["wafer_id", "die_row"]).distinct().where(failures.c.wafer_id.in_(wafer_ids))
         confirmed = connection.execute(query).all()
-    positions = _zpat_positions(states, method.recipe.recipe)
+        fixed = connection.scalar(sa.select(tables.lots.c.zpat_positions).filter_by(id=states[0].record.lot_id))
+    positions = _zpat_positions(states, fixed, method.recipe.recipe)
     return [
         Case(state, [row for wafer_id, row in confirmed if wafer_id == state.record.id], method, positions)
         for state in states
     ]
 
 
-def _zpat_positions(lot: Sequence[WaferState], recipe: Recipe) -> Positions | None:
+def _zpat_positions(lot: Sequence[WaferState], fixed: Positions | None, recipe: Recipe) -> Positions | None:
     """Only a closed lot has any. They are found again only if the candidate has another limit for them."""
-    first = lot[0].revision
-    if first.zpat_positions is None or first.recipe.recipe.limits.zpat_share == recipe.limits.zpat_share:
-        return first.zpat_positions
-    tables = (state.revision.results for state in lot)
-    maps = ((integers(one, "die_x"), integers(one, "die_y"), decided(one, "fail")) for one in tables)
+    if fixed is None or lot[0].revision.recipe.recipe.limits.zpat_share == recipe.limits.zpat_share:
+        return fixed
+    results = (state.revision.results for state in lot)
+    maps = ((integers(one, "die_x"), integers(one, "die_y"), decided(one, "fail")) for one in results)
     positions: Positions = zpat_positions(recipe, maps).tolist()
     return positions

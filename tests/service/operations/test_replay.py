@@ -47,8 +47,10 @@ def test_replay_foretells_a_rescore_and_touches_nothing(embedded, command, admin
 
 
 def test_a_closed_lot_gets_the_candidates_zpat_limit(embedded, admin, wafers):
-    embedded.post(f"/v1/lots/{embedded.submit(*wafers)['wafers'][0]['lot_id']}/close")
-    recipes = (Recipe(binding=["zpat"], limits={"zpat_share": share}) for share in (0.5, 0.1))
+    embedded.set_recipe(limits={"zpat_share": 0.9})
+    lot = [wafers[1], *(replace(wafers[0], wf_key=f"twin {number}") for number in range(3))]
+    embedded.post(f"/v1/lots/{embedded.submit(*lot)['wafers'][0]['lot_id']}/close")
+    recipes = (Recipe(binding=["zpat"], limits={"zpat_share": share}) for share in (0.9, 0.7))
     usual, strict = (replay(embedded.service, admin, ALL, Candidate(recipe=recipe)) for recipe in recipes)
     assert strict.replayed["dies screened"] > usual.replayed["dies screened"]
 
