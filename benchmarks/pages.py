@@ -14,6 +14,7 @@ from benchmarks.records import markdown
 from tests.quick import train_quickly
 from tests.servers.service import RunningService
 from tests.service.floor import Floor, as_file, first
+from tests.service.web.browsing import die_page
 from waferscreen_model.simulate import Fab
 
 SHAPES = [(1000, 120), (2760, 3034), (50_000, 40)]
@@ -37,17 +38,18 @@ def seconds(page: Page, action: Callable[[], object], redraws: str = "") -> floa
 
 def measure(page: Page, product: str, reply: dict) -> dict[str, float]:
     die = first(reply, "screen")
-    wafer = f"/wafers/{die['wafer_id']}"
     paths = {
         "Lots": "/",
         "A lot": f"/lots/{reply['wafers'][0]['lot_id']}",
         "Flagged dies": f"/dies?decision=screen&product={product}",
         "Models": f"/products/{product}",
-        "A die": f"{wafer}/dies/{die['die_row']}",
-        "Look-alikes": f"{wafer}/dies/{die['die_row']}/similar",
-        "A wafer": wafer,
+        "The next die of that wafer": die_page(die),
+        "Look-alikes": die_page(die) + "/similar",
+        "A wafer": f"/wafers/{die['wafer_id']}",
     }
-    times = {name: seconds(page, lambda path=path: page.goto(path)) for name, path in paths.items()}
+    firsts = iter({one["wafer_id"]: one for one in reply["dies"] if one["decision"] == "screen"}.values())
+    times = {"A wafer's first die": seconds(page, lambda: page.goto(die_page(next(firsts))))}
+    times |= {name: seconds(page, lambda path=path: page.goto(path)) for name, path in paths.items()}
     spans, steps = iter([20, 10, 5]), iter(range(REPEATS))
     zoom = "to => Plotly.relayout('map', {'xaxis.range': [-to, to], 'yaxis.range': [to, -to]}).then(() => {})"
     return times | {

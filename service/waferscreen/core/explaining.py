@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from waferscreen_model.scoring.model import Model
 
 from waferscreen.core.callers import Caller
 from waferscreen.core.records import Record
 from waferscreen.core.service import Service
 from waferscreen.core.wafers import WaferState, get_state
 from waferscreen.errors import ConflictError, NotFoundError
+from waferscreen_model.scoring.model import Examined, Model
 from waferscreen_model.wafer import Spec, Wafer
 
 Numbers = list[float | None]
@@ -76,9 +77,19 @@ class WhatIf(Record):
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
+    service: Service
     state: WaferState
     model: Model
-    wafer: Wafer
+
+    @cached_property
+    def wafer(self) -> Wafer:
+        return self.service.measurements.merged(self.state.revision)
+
+    @cached_property
+    def examined(self) -> Examined:
+        revision = self.state.revision
+        key = (revision.wafer_id, revision.number, revision.created_at)
+        return self.service.recent.get(key, lambda: self.model.examine(self.wafer, self.aliases))
 
     @property
     def aliases(self) -> dict[str, str]:
@@ -100,7 +111,7 @@ def inspect(service: Service, caller: Caller, wafer_id: int, revision: int | Non
     """A revision with its measurements and its model, within the bound on how many are in memory."""
     state = get_state(service, caller, wafer_id, revision)
     with service.admission.inspection():
-        yield Inspection(state, service.bundles.load(state.revision.model), service.measurements.merged(state.revision))
+        yield Inspection(service, state, service.bundles.load(state.revision.model))
 
 
 def explain_die(
@@ -108,8 +119,8 @@ def explain_die(
 ) -> DieExplanation:
     with inspect(service, caller, wafer_id, revision) as stored:
         stored.check_scored(row)
-        found = stored.model.explain(stored.wafer, row, stored.aliases)
-        percentile = _percentile(stored.model.align(stored.wafer, stored.aliases)[0], row)
+        found = stored.model.explain(stored.examined, row)
+        percentile = _percentile(stored.examined.wafer, row)
     return DieExplanation(
         **stored.common_fields(),
         score=found.score,
@@ -129,7 +140,7 @@ def reconstruct_die(
 ) -> DieReconstruction:
     with inspect(service, caller, wafer_id, revision) as stored:
         stored.check_scored(row)
-        found = stored.model.reconstruct(stored.wafer, row, stored.aliases)
+        found = stored.model.reconstruct(stored.examined, row)
     return DieReconstruction(
         **stored.common_fields(),
         profile=found.programs,
@@ -181,7 +192,7 @@ def _percentile(wafer: Wafer, row: int) -> NDArray[np.float64]:
     """Ties count half, so that a die on a constant test sits at 50."""
     own, passed = wafer.values[row], wafer.passed[:, None]
     below, at_most, measured = (
-        (mask & passed).sum(0) for mask in (wafer.values < own, wafer.values <= own, ~np.isnan(wafer.values))
+        (mask & passed).sum(0, np.int32) for mask in (wafer.values < own, wafer.values <= own, ~np.isnan(wafer.values))
     )
     return np.where(np.isnan(own), np.nan, 50 * (below + at_most) / np.maximum(measured, 1))
 

@@ -5,10 +5,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from waferscreen.core.admission import Admission
+from waferscreen.core.recent import RecentExamination
 from waferscreen.metrics import Metrics
 from waferscreen.settings import MEGABYTE, Settings
 from waferscreen.store.bundles import Bundles
@@ -31,6 +32,7 @@ class Service:
     measurements: Measurements
     metrics: Metrics
     admission: Admission
+    recent: RecentExamination = field(default_factory=RecentExamination)
 
     @contextmanager
     def spool(self) -> Iterator[Path]:

@@ -110,7 +110,7 @@ def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, sear
 def _signature(service: Service, caller: Caller, wafer_id: int, row: int) -> tuple[str, Model, Signature]:
     with inspect(service, caller, wafer_id) as stored:
         stored.check_scored(row)
-        deviation = stored.model.explain(stored.wafer, row, stored.aliases).deviation
+        deviation = stored.model.explain(stored.examined, row).deviation
     return stored.state.record.product, stored.model, Signature.of(deviation, stored.model.manifest.programs)
 
 

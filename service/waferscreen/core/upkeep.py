@@ -40,6 +40,7 @@ def kept_ready(service: Service) -> Iterator[None]:
 def _tend(service: Service, tried: set[str]) -> None:
     """A model that fails here is tried again by its first lot, which reports the cause to its sender."""
     try:
+        service.recent.forget_if_idle()
         service.sweep_spool()
         for stored in active_models(service):
             if stored.sha256 not in tried:

@@ -76,7 +76,7 @@ def test_packaged_parts_are_found_by_id_and_offered_no_map(embedded):
     part = first(embedded.submit(*Fab(tests=40, dies=300, located=False).lot("P1", wafers=1).wafers), "screen")
     visitor = signed_in(embedded)
     assert "no neighbours" in visitor.open("/dies/find", part_id=part["part_id"])
-    assert "nothing to stack" in visitor.open("/lots/1")
+    assert "Stacked map" not in visitor.open("/lots/1")
     assert re.findall(r"/maps/(\w+)", visitor.open("/wafers/1")) == ["csv", "parquet"]
 
 

@@ -4,7 +4,12 @@ export const byId = id => document.getElementById(id);
 export const page = JSON.parse(byId("data").textContent);
 export const colour = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const whole = number => number.toLocaleString("en");
-export const figure = (number, digits = 5) => number === null ? "no result" : String(Number(number.toPrecision(digits)));
+
+export function figure(number, digits = 5) {
+  if (number === null) return "no result";
+  const rounded = Number(number.toPrecision(digits)), size = Math.abs(rounded);
+  return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+}
 
 /** Plotly reads tags, entities and %{fields} in any label, so a name goes through this first. */
 export const plain = name => name.replace(/[&<>%$]/g, character => `&#${character.charCodeAt(0)};`);

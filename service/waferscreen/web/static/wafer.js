@@ -40,7 +40,7 @@ function byDecision() {
   colours.set("unscored but cleared", colour("released")).set("screened before", colour("scrapped"));
   for (const row of whatIf?.newly_screened ?? []) labels[row] = "would be screened";
   for (const row of whatIf?.cleared ?? []) labels[row] = "would pass";
-  return byLabel(labels, colours.set("would be screened", "#e69f00").set("would pass", "#56b4e9"));
+  return byLabel(labels, colours.set("would be screened", "#56b4e9").set("would pass", "#56b4e9"));
 }
 
 /** The commonest get a colour each, and the rest share one. */
