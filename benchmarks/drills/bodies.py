@@ -122,12 +122,12 @@ def declare_only(service, size_bytes):
     return status
 
 
-def refuse(service, body, max_seconds):
+def refuse(service, body):
     content, began = body.make(), time.monotonic()
     response = service.client.post(body.path, content=content, headers={"Content-Type": "application/json"})
     seconds = time.monotonic() - began
     print(f"{body.name}: {response.status_code} in {seconds:.1f} s: {response.json()['detail'][:150]}", flush=True)
-    assert response.status_code in (400, 413, 422) and seconds < max_seconds, body.name
+    assert response.status_code in (400, 413, 422), body.name
     return seconds
 
 
@@ -135,12 +135,13 @@ def drill(stage, slow_ones: bool = True, max_seconds: float = 30):
     with serving(stage, sqlite=True, env={"WAFERSCREEN_WORK_MEMORY_MB": str(WORK_MEMORY_MB)}) as service:
         resource.prlimit(service.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
         assert declare_only(service, UPLOAD_LIMITS.body_bytes + 1) == 413
-        seconds = {body.name: refuse(service, body, max_seconds) for body in BODIES if slow_ones or not body.slow}
+        seconds = {body.name: refuse(service, body) for body in BODIES if slow_ones or not body.slow}
         floor = Floor(service.client)
         assert not floor.all_pages("/v1/wafers") and not any((stage.folder / "data/spool").iterdir())
         floor.submit(*stage.fab.lot("L1", wafers=1, seed=0).wafers)
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{service.process.pid}/status").read_text())[1]
     slowest = max(seconds, key=seconds.get)
+    assert seconds[slowest] < max_seconds, slowest
     return {
         "refused": len(seconds) + 1,
         "median_seconds": round(float(np.median(list(seconds.values()))), 2),

@@ -51,6 +51,8 @@ def _compare_lot(settings_json: str, lot: Sequence[Case]) -> list[Comparison | R
 def _worker_service(settings_json: str, scratch: Path) -> Service:
     """Kept between tasks, so that a model is loaded once. Nothing connects to its database."""
     settings = Settings.model_validate_json(settings_json)
+    if not (settings.s3_bucket or settings.data_dir.is_dir()):
+        raise UnavailableError(f"A Dask worker cannot see {settings.data_dir}; mount it there, or keep files on S3.")
     files = open_files(settings.model_copy(update={"data_dir": scratch}) if settings.s3_bucket else settings)
     bundles = Bundles(files, scratch / "models", settings.runtime)
     measurements = Measurements(files, scratch / "cache", settings.cache_mb * MEGABYTE)

@@ -60,6 +60,12 @@ def test_a_candidate_is_activated_only_on_request(embedded, command, usable_dies
     assert active_version(embedded) != before
 
 
+def test_the_retrain_command_says_what_it_left_out(embedded, command, usable_dies):
+    output = command("retrain", "demo", "--activate")
+    assert f"model {active_version(embedded)}, from 2 wafers" in output
+    assert "too few to learn from" in output and "1 confirmed failures are on held" in output
+
+
 def test_renamed_and_rescaled_tests_are_learned_as_one_and_exclusions_stand(embedded, admin, fab, wafers, tmp_path):
     renamed, rescaled, excluded = [name for name in fab.names if fab.specs[name].unit == "V"][:3]
     history = fab.lot("TRAIN", wafers=5, seed=1).wafers
