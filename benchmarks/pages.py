@@ -13,14 +13,17 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.records import markdown
 from tests.quick import train_quickly
 from tests.servers.service import RunningService
-from tests.service.floor import Floor, as_file, first
-from tests.service.web.browsing import die_page
+from tests.service.floor import Floor, as_file, die_path, first
 from waferscreen_model.simulate import Fab
 
 SHAPES = [(1000, 120), (2760, 3034), (50_000, 40)]
 WAFERS, REPEATS = 3, 3
 _ALL_DRAWN = "() => !document.querySelector(':is(.chart, canvas):not([data-drawn])')"
 _NEXT_FRAME = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+
+
+def die_page(die: dict) -> str:
+    return die_path(die).removeprefix("/v1")
 
 
 def seconds(page: Page, action: Callable[[], object], redraws: str = "") -> float:
