@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from waferscreen.formats.reading import read
+from waferscreen_model.evaluation.planting import plant
 from waferscreen_model.simulate import Fab
 from waferscreen_model.wafer import Mask, Texts, Wafer
 
@@ -88,11 +89,19 @@ def simulated(seed: int, *, curved: bool = False, tests: int = 200, dies: int = 
     return Split(train, test, *labels)
 
 
+def _contaminated(name: str, seed: int) -> Split:
+    """1% of the training dies get a defect that the trainer is not told of."""
+    split, rng = _fixed(name), np.random.default_rng(seed)
+    return replace(split, train=[plant(wafer, wafer.passed, 0.01, rng)[0] for wafer in split.train])
+
+
 # The simulator's seeds here start at 100; the detector's settings were chosen on lower ones.
 SPLITS: dict[str, Callable[[int], Split]] = {
     "planted": lambda _: _fixed("planted"),
     "planted_300": _few_dies,
     "simulated": lambda _: _fixed("simulated"),
+    "planted_dirty": lambda seed: _contaminated("planted", seed),
+    "simulated_dirty": lambda seed: _contaminated("simulated", seed),
     "htp": lambda seed: _halves("htp", seed),
     "ucr_wafer": lambda seed: _halves("ucr_wafer", seed),
     "secom": lambda seed: _halves("secom", seed),

@@ -1,6 +1,7 @@
 """Keeps each finished measurement in a file, so that a long benchmark can be stopped and resumed."""
 
 import json
+from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,3 +34,11 @@ def markdown(table: pd.DataFrame) -> str:
     rows = [[table.index.name or "", *map(str, table.columns)], ["---"] * (len(table.columns) + 1)]
     rows += [[str(name), *row] for name, row in zip(table.index, cells.to_numpy(), strict=True)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def options(description: str | None) -> ArgumentParser:
+    parser = ArgumentParser(description=description)
+    parser.add_argument(
+        "--work", type=Path, default=Path(".bench"), help="keeps models and results; empty it to remeasure"
+    )
+    return parser

@@ -20,9 +20,9 @@ def cosine_schedule() -> Tensor:
 
 
 class Diffusion(nn.Module):
-    def __init__(self, tokenizer: Tokenizer, denoiser: DiT1D, whitened: bool = False) -> None:
+    def __init__(self, tokenizer: Tokenizer, denoiser: DiT1D) -> None:
         super().__init__()
-        self.tokenizer, self.denoiser, self.whitened = tokenizer, denoiser, whitened
+        self.tokenizer, self.denoiser = tokenizer, denoiser
         self.alpha_bar: Tensor
         self.register_buffer("alpha_bar", cosine_schedule())
 
@@ -30,25 +30,11 @@ class Diffusion(nn.Module):
         signal = self.alpha_bar[timesteps].reshape(-1, 1, 1)
         return signal.sqrt() * tokens + (1 - signal).sqrt() * noise
 
-    def predict(self, noisy: Tensor, timesteps: Tensor, condition: Tensor) -> Tensor:
-        """The noise in `noisy`.
-
-        For `whitened` latents the best guess under a normal law is known, and the denoiser adds only what that misses.
-        It learns curves and modes sooner, and a far outlier does not saturate in its LayerNorms.
-        """
-        predicted: Tensor = self.denoiser(noisy, condition)
-        if not self.whitened:
-            return predicted
-        signal = self.alpha_bar[timesteps].reshape(-1, 1, 1)
-        return predicted + (1 - signal).sqrt() * (noisy - signal.sqrt() * self.tokenizer.positions)
-
     def loss(self, latents: Tensor, coordinates: Tensor, last_timestep: int = STEPS) -> Tensor:
         tokens = self.tokenizer(latents, coordinates)
         timesteps = torch.randint(1, last_timestep + 1, (len(tokens),), device=tokens.device)
         noise = torch.randn_like(tokens)
-        predicted = self.predict(
-            self.add_noise(tokens, timesteps, noise), timesteps, self.denoiser.condition(timesteps)
-        )
+        predicted = self.denoiser(self.add_noise(tokens, timesteps, noise), self.denoiser.condition(timesteps))
         return nn.functional.mse_loss(predicted, noise)
 
 
@@ -62,18 +48,34 @@ class DiffusionScore(nn.Module):
         self.timesteps: Tensor
         self.noise: Tensor
         self.conditions: Tensor
+        self.usual_errors: Tensor | None
+        self.register_buffer("usual_errors", None)
         self.register_buffer("timesteps", grid)
         self.register_buffer("noise", torch.randn(len(grid), *diffusion.tokenizer.shape).to(grid.device) * noisy)
         self.register_buffer("conditions", torch.stack([diffusion.denoiser.condition(t).detach() for t in grid]))
 
+    def balance(self, latents: Tensor, coordinates: Tensor) -> None:
+        """From now on give the largest error, each timestep's relative to what these healthy dies reach.
+
+        Little noise shows a die that is off a curved population, and much noise one that is far out; a mean would
+        drown the first in the second.
+        """
+        with torch.no_grad():
+            self.usual_errors = self.errors(latents, coordinates).quantile(0.97, dim=1, keepdim=True) + 1e-9
+
     def forward(self, latents: Tensor, coordinates: Tensor) -> Tensor:
+        errors = self.errors(latents, coordinates)
+        return errors.mean(dim=0) if self.usual_errors is None else (errors / self.usual_errors).amax(dim=0)
+
+    def errors(self, latents: Tensor, coordinates: Tensor) -> Tensor:
+        """(timesteps, dies)"""
         tokens = self.diffusion.tokenizer(latents, coordinates)
         errors = []
         for index in range(self.passes):
             noisy = self.diffusion.add_noise(tokens, self.timesteps[index], self.noise[index])
-            error = self.noise[index] - self.diffusion.predict(noisy, self.timesteps[index], self.conditions[index])
+            error = self.noise[index] - self.diffusion.denoiser(noisy, self.conditions[index])
             errors.append(error.square().sum(dim=(1, 2)))
-        return torch.stack(errors).mean(dim=0)
+        return torch.stack(errors)
 
 
 class ReverseStep(nn.Module):
@@ -88,7 +90,7 @@ class ReverseStep(nn.Module):
         now, before = diffusion.alpha_bar[index], diffusion.alpha_bar[index - 1]
         beta = 1 - now / before
         tokens = diffusion.tokenizer(latents, coordinates)
-        predicted = diffusion.predict(tokens, index, diffusion.denoiser.condition(timestep))
+        predicted = diffusion.denoiser(tokens, diffusion.denoiser.condition(timestep))
         mean = (tokens - beta / (1 - now).sqrt() * predicted) / (1 - beta).sqrt()
         flat: Tensor = (mean - diffusion.tokenizer.offsets(coordinates)).flatten(1)[:, : self.latent]
         return flat + (beta * (1 - before) / (1 - now)).sqrt() * noise

@@ -28,8 +28,8 @@ def align(
     aligned = wafer.with_tests(manifest.tests, columns)
     present, far_off = _census(aligned.values.T, magnitude)
     lacking = [manifest.tests[test] for test in np.flatnonzero(core & (present == 0))]
-    known = {plain_name(name) for name in manifest.left_out} | {plain_name(wafer.tests[c]) for c in columns if c >= 0}
-    added = tuple(name for name in wafer.tests if plain_name(name) not in known)
+    unused, left_out = np.setdiff1d(np.arange(len(wafer.tests)), columns), set(map(plain_name, manifest.left_out))
+    added = tuple(wafer.tests[column] for column in unused if plain_name(wafer.tests[column]) not in left_out)
     # Failing dies stop at their first failing test, so only passing ones show what the program has.
     informative = present.any() and wafer.passed.any()
     if (informative and len(lacking) > max(1, _MAX_DROPPED_SHARE * core.sum())) or (added and max(columns) < 0):

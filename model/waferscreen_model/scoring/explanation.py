@@ -1,6 +1,8 @@
 """Which tests lie behind a die's score, and what they should have read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -8,14 +10,15 @@ from scipy import sparse
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.normalize import z_scores
 from waferscreen_model.scoring.detector import Detector, Findings
-from waferscreen_model.scoring.evidence import REASONS, Groups, Kind, program_share
+from waferscreen_model.scoring.evidence import REASONS, Groups, Kind, Signals, program_share
 from waferscreen_model.scoring.latent import coordinates
 from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.results import TOP_TESTS, Reconstruction
 from waferscreen_model.scoring.tails import Tails, rarity
-from waferscreen_model.wafer import Doubles, Floats, Indices, Texts, Wafer
+from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Texts, Wafer
 
 _REVERSE_STEPS = 100
+_OUTLIER_RARITY = 9.0
 _RESEMBLANCE_SHARE = 0.002  # of healthy dies that look as much like a failure
 
 
@@ -36,51 +39,76 @@ def reasons(
     return texts
 
 
-def top_tests(detector: Detector, findings: Findings, dies: Indices, surprise: Mapping[Kind, Doubles]) -> Indices:
-    """(TOP_TESTS, dies) test indices, worst first; -1 past a die's last result.
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """Some of a wafer's dies, test by test. Matrices are (tests, dies)."""
 
-    Each kind of evidence points at the tests that made it, as strongly as it is surprising. So a program that moved as
-    a whole names its own tests, although none of them stands out alone.
-    """
-    signals, tails, groups = findings.signals.take(dies), detector.statistics.tails, detector.groups
-    present = ~findings.normalized.missing.take(dies, axis=1)
-    given_others, alone = rarity(signals.residuals, tails.residuals), rarity(signals.marginals, tails.marginals)
-    worst_program = (groups.programs.sign() @ (_program_shares(given_others) * present)).argmax(axis=0)
-    pointers = {
-        (Kind.TEST, Kind.OVERALL, Kind.KNOWN_FAILURE): given_others,
-        (Kind.OUTLIER, Kind.DIFFUSION): alone,
-        (Kind.PROGRAM,): given_others * (groups.program[:, None] == worst_program),
-        (Kind.PROGRAM_SHIFT,): _movers(signals.residuals, signals.program_sums, tails.program_sums, groups.programs),
-        (Kind.RUN_SHIFT,): _movers(signals.residuals, signals.run_sums, tails.run_sums, groups.runs),
-    }
-    blame = np.zeros((len(dies), len(present)), np.float32)
-    for kinds, pointer in pointers.items():
-        weight = 0.01 + np.max([surprise[kind][dies] for kind in kinds if kind in surprise], axis=0) ** 2
-        pointer = pointer * present
-        blame += (pointer * (weight / (pointer.max(axis=0) + 1e-9)).astype(np.float32)).T
-    blame[~present.T] = -1
-    top = np.full((TOP_TESTS, len(dies)), -1)
-    for place in top:
-        worst = np.arange(len(dies)), blame.argmax(axis=1)
-        place[:] = np.where(blame[worst] >= 0, worst[1], -1)
-        blame[worst] = -1
-    return top
+    detector: Detector
+    findings: Findings
+    dies: Indices
+    signals: Signals
+    present: Mask
+    given_others: Floats  # the rarity of each residual
+    alone: Floats  # and of each result by itself
+
+    @classmethod
+    def of(cls, detector: Detector, findings: Findings, dies: Indices) -> Self:
+        signals, tails = findings.signals.take(dies), detector.statistics.tails
+        present = ~findings.normalized.missing.take(dies, axis=1)
+        rarities = rarity(signals.residuals, tails.residuals), rarity(signals.marginals, tails.marginals)
+        return cls(detector, findings, dies, signals, present, *(values * present for values in rarities))
+
+    def top_tests(self, surprise: Mapping[Kind, Doubles]) -> Indices:
+        """(TOP_TESTS, dies) test indices, worst first; -1 past a die's last result.
+
+        Each kind of evidence points at the tests that made it, as strongly as it is surprising. So a program that moved
+        as a whole names its own tests, although none of them stands out alone.
+        """
+        blame = np.where(self.present, np.float32(0), np.float32(-1))
+        for kinds, pointer in self._pointers():
+            weight = 0.01 + np.max([surprise[kind][self.dies] for kind in kinds if kind in surprise], axis=0) ** 2
+            blame += pointer * (weight / (pointer.max(axis=0) + 1e-9)).astype(np.float32)
+        blame, top = blame.T.copy(), np.full((TOP_TESTS, len(self.dies)), -1)
+        for place in top:
+            worst = np.arange(len(self.dies)), blame.argmax(axis=1)
+            place[:] = np.where(blame[worst] >= 0, worst[1], -1)
+            blame[worst] = -1
+        return top
+
+    def expected(self, wafer: Wafer, tests: Indices) -> Floats:
+        """What the (k, dies) `tests` should have read: given the die's other tests or, for an outlier, its place."""
+        findings, scaling, normalized = self.findings, self.detector.statistics.scaling, self.findings.normalized
+        site, cells = normalized.dies.site[self.dies], (tests, np.arange(len(self.dies)))
+        measured = scaling.to_sigmas(wafer.values, findings.rows[self.dies], site, normalized.centre)[0][cells]
+        residual = self.signals.residuals[cells] * findings.noise[tests] / normalized.trend.inflation[self.dies]
+        off = np.where(
+            _is_outlier(self.alone[cells], self.given_others[cells]), normalized.sigmas[tests, self.dies], residual
+        )
+        return scaling.to_units(measured - off, tests, site, normalized.centre)
+
+    def deviations(self) -> Floats:
+        """From `expected`, as the signed normal deviate that is as rare; NaN where there is no result."""
+        outlier = _is_outlier(self.alone, self.given_others)
+        size = np.sqrt(np.where(outlier, self.alone, self.given_others))
+        signed = np.copysign(size, np.where(outlier, self.signals.marginals, self.signals.residuals))
+        return np.where(self.present, signed, np.float32(np.nan))
+
+    def _pointers(self) -> Iterator[tuple[tuple[Kind, ...], Floats]]:
+        signals, tails, groups = self.signals, self.detector.statistics.tails, self.detector.groups
+        yield (Kind.TEST, Kind.OVERALL, Kind.KNOWN_FAILURE), self.given_others
+        yield (Kind.OUTLIER, Kind.DIFFUSION), self.alone
+        worst = (groups.programs.sign() @ (_program_shares(self.given_others) * self.present)).argmax(axis=0)
+        yield (Kind.PROGRAM,), self.given_others * (groups.program[:, None] == worst)
+        yield (
+            (Kind.PROGRAM_SHIFT,),
+            _movers(signals.residuals, signals.program_sums, tails.program_sums, groups.programs),
+        )
+        yield (Kind.RUN_SHIFT,), _movers(signals.residuals, signals.run_sums, tails.run_sums, groups.runs)
 
 
-def expected_values(detector: Detector, findings: Findings, wafer: Wafer, dies: Indices, tests: Indices) -> Floats:
-    """What the (k, dies) `tests` should have read, given the die's place and its other tests."""
-    scaling, normalized = detector.statistics.scaling, findings.normalized
-    site, columns = normalized.dies.site[dies], np.arange(len(dies))
-    measured = scaling.to_sigmas(wafer.values, findings.rows[dies], site, normalized.centre)[0][tests, columns]
-    off = findings.signals.residuals[tests, dies] * findings.noise[tests]
-    return scaling.to_units(measured - off / normalized.trend.inflation[dies], tests, site, normalized.centre)
-
-
-def deviations(detector: Detector, findings: Findings, dies: Indices) -> Floats:
-    """(tests, dies): each residual as the signed normal deviate that is as rare; NaN where there is no result."""
-    residuals = findings.signals.residuals.take(dies, axis=1)
-    signed = np.copysign(np.sqrt(rarity(residuals, detector.statistics.tails.residuals)), residuals)
-    return np.where(findings.normalized.missing.take(dies, axis=1), np.float32(np.nan), signed)
+def _is_outlier(alone: Floats, given_others: Floats) -> Mask:
+    """Far from the wafer, though in step with the die's other tests."""
+    return (alone > given_others) & (alone > _OUTLIER_RARITY)
 
 
 def by_program(groups: Groups, squares: Floats) -> dict[str, float]:

@@ -54,6 +54,7 @@ class Manifest(_Record):
     setup: Setup
     training_dies: int
     training_wafers: int
+    training_lots: tuple[str, ...] = ()
     as_published: bool
     """The paper's recipe: z-scores by wafer go to the networks, and their loss alone is the score."""
     weights: dict[Kind, Annotated[float, Field(gt=0)]] = Field(min_length=1)

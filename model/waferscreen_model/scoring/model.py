@@ -18,6 +18,7 @@ from waferscreen_model.scoring.bundle import Bundle, read_bundle, unflatten
 from waferscreen_model.scoring.coverage import scoring_order
 from waferscreen_model.scoring.detector import Detector, Findings, Judge, Statistics
 from waferscreen_model.scoring.evidence import Groups, Kind
+from waferscreen_model.scoring.explanation import Inspection
 from waferscreen_model.scoring.ranking import Calibration, Ranking
 from waferscreen_model.scoring.resemblance import KnownFailures
 from waferscreen_model.scoring.results import (
@@ -112,12 +113,12 @@ class Model:
             self._fill(scores, examined, examined.findings)
         return scores
 
-    def explain(self, wafer: Wafer, row: int, aliases: Aliases = None) -> Explanation:
+    def explain(self, wafer: Wafer | Examined, row: int, aliases: Aliases = None) -> Explanation:
         aligned, findings, die = self._find(wafer, row, aliases)
         dies, tests = np.array([die]), np.arange(len(self.tests))[:, None]
         score = self.judge.score(findings.evidence)[dies]
-        deviation = explanation.deviations(self.detector, findings, dies)[:, 0]
-        expected = explanation.expected_values(self.detector, findings, aligned, dies, tests)[:, 0]
+        inspection = Inspection.of(self.detector, findings, dies)
+        deviation, expected = inspection.deviations()[:, 0], inspection.expected(aligned, tests)[:, 0]
         return Explanation(
             score=float(score[0]),
             p_value=float(ranking.p_values(self.calibration.scores, score)[0]),
@@ -130,7 +131,7 @@ class Model:
             programs=explanation.by_program(self.detector.groups, deviation**2),
         )
 
-    def reconstruct(self, wafer: Wafer, row: int, aliases: Aliases = None) -> Reconstruction:
+    def reconstruct(self, wafer: Wafer | Examined, row: int, aliases: Aliases = None) -> Reconstruction:
         aligned, findings, die = self._find(wafer, row, aliases)
         return explanation.reconstruct(self.detector, findings, aligned, die)
 
@@ -138,7 +139,7 @@ class Model:
         """(dies, tests): `Explanation.deviation` for every die at once."""
         out = np.full((len(wafer), len(self.tests)), np.nan, np.float32)
         if (findings := self.examine(wafer, aliases).findings) is not None:
-            out[findings.rows] = explanation.deviations(self.detector, findings, np.arange(len(findings.rows))).T
+            out[findings.rows] = Inspection.of(self.detector, findings, np.arange(len(findings.rows))).deviations().T
         return out
 
     def _yield(self, target_yield: float | None) -> float:
@@ -159,14 +160,15 @@ class Model:
         screened = np.flatnonzero(decided & (score > scores.threshold))
         surprise = self.judge.surprise(findings.evidence)
         scores.reason[rows[screened]] = explanation.reasons(self.detector, self.manifest, findings, screened, surprise)
-        top = explanation.top_tests(self.detector, findings, screened, surprise)
-        expected = explanation.expected_values(self.detector, findings, examined.wafer, screened, top)
+        inspection = Inspection.of(self.detector, findings, screened)
+        top = inspection.top_tests(surprise)
+        expected = inspection.expected(examined.wafer, top)
         scores.top_tests[rows[screened]] = top.T
         scores.top_measured[rows[screened]] = np.where(top < 0, np.nan, examined.wafer.values[rows[screened], top]).T
         scores.top_expected[rows[screened]] = np.where(top < 0, np.nan, expected).T
 
-    def _find(self, wafer: Wafer, row: int, aliases: Aliases) -> tuple[Wafer, Findings, int]:
-        examined = self.examine(wafer, aliases)
+    def _find(self, wafer: Wafer | Examined, row: int, aliases: Aliases) -> tuple[Wafer, Findings, int]:
+        examined = wafer if isinstance(wafer, Examined) else self.examine(wafer, aliases)
         if examined.findings is None or row not in examined.findings.rows:
             cause = examined.objections[row] or "the tester failed it"
             raise InputError(f"This die has no score to explain: {cause}.")

@@ -55,6 +55,8 @@ def prepare(sample: Sample, choice: TestChoice, preset: Preset) -> Dataset:
 
 def conform(wafer: Wafer, tests: Sequence[str]) -> Wafer:
     """The wafer with exactly `tests`, whatever its own letter case."""
+    if wafer.tests == tuple(tests):
+        return wafer.with_tests(tests)
     columns = {plain_name(name): column for column, name in enumerate(wafer.tests)}
     exact = {name: column for column, name in enumerate(wafer.tests)}
     return wafer.with_tests(tests, [exact.get(name, columns.get(plain_name(name), -1)) for name in tests])

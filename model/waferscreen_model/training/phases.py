@@ -19,6 +19,8 @@ from waferscreen_model.training.presets import Preset, Schedule
 from waferscreen_model.wafer import Floats, Mask, Wafer
 
 _INFERENCE_DIES = 512
+_BALANCING_DIES = 4000
+_WHITENING_FLOOR = 0.02  # of the mean variance: the faintest directions are noise, not to be blown up
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def build_diffusion(preset: Preset, places: Floats) -> Diffusion:
     if not preset.as_published:
         embedding.subdue(torch.from_numpy(places))
     denoiser = DiT1D(preset.channels, length, preset.patch, preset.width, preset.depth, preset.heads)
-    return Diffusion(Tokenizer(preset.channels, length, embedding), denoiser, whitened=not preset.as_published)
+    return Diffusion(Tokenizer(preset.channels, length, embedding), denoiser)
 
 
 def fit_diffusion(
@@ -73,7 +75,11 @@ def fit_diffusion(
         return diffusion.loss(latent, place, preset.last_timestep)
 
     losses = optimize("denoiser", diffusion, loss, [latents, places], preset.denoiser, hardware)
-    return DiffusionScore(diffusion, preset.timesteps, noisy=preset.as_published), losses
+    score = DiffusionScore(diffusion, preset.timesteps, noisy=preset.as_published)
+    if not preset.as_published:
+        step = -(-len(latents) // _BALANCING_DIES)
+        score.balance(*(torch.tensor(array[::step], device=hardware.device) for array in (latents, places)))
+    return score, losses
 
 
 def optimize(
@@ -131,5 +137,5 @@ def _fit_frame(latents: Sequence[Floats], wafers: Sequence[Wafer], learn: Mask) 
     ridge = len(mean) * own.var(axis=0).mean() * np.eye(len(mean)) + 1e-9 * np.eye(len(mean))
     from_neighbours = np.linalg.solve(around.T @ around + ridge, around.T @ own)
     variances, axes = np.linalg.eigh(np.cov((own - around @ from_neighbours).T))
-    whitening = axes / np.sqrt(variances + 0.003 * variances.mean() + 1e-9)
+    whitening = axes / np.sqrt(variances + _WHITENING_FLOOR * variances.mean() + 1e-9)
     return LatentFrame(mean, from_neighbours.astype(np.float32), whitening.astype(np.float32))

@@ -100,6 +100,7 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         setup=data.setup,
         training_dies=data.dies,
         training_wafers=len(data.wafers),
+        training_lots=tuple(sorted({wafer.lot_key for wafer in data.wafers})),
         as_published=preset.as_published,
         weights=dict(lesson.weights),
         batch_dies=preset.scoring_batch_dies,

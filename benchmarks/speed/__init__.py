@@ -1,0 +1,1 @@
+"""Times every stage and interface beside the peers: `python -m benchmarks.speed`."""

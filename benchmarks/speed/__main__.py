@@ -1,0 +1,27 @@
+"""Times every stage and interface, beside the peers in the same run. Run it on an idle machine."""
+
+from functools import partial
+
+from benchmarks.records import Records, markdown, options
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.cuda import cuda
+from benchmarks.speed.files import formats
+from benchmarks.speed.queries import queries
+from benchmarks.speed.scoring import against_paper, against_peers, growth, paper_served, training
+from benchmarks.speed.serving import large_lot, small_lot
+
+PARTS = (training, against_paper, against_peers, paper_served, growth, large_lot, small_lot, formats, queries, cuda)
+
+
+def main() -> None:
+    parts, parser = {part.__name__: part for part in PARTS}, options(__doc__)
+    parser.add_argument("--parts", nargs="*", default=list(parts), choices=parts)
+    arguments = parser.parse_args()
+    records = Records(arguments.work / "speed.jsonl")
+    for name in arguments.parts:
+        records.measure(partial(parts[name], Bench(arguments.work)), part=name)
+    if len(table := records.table()):
+        print(markdown(table.drop(columns="part").set_index("what")))
+
+
+main()

@@ -1,0 +1,127 @@
+"""Scoring and training beside the paper's recipe and the best-detecting peers."""
+
+import tracemalloc
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from pyod.models.lof import LOF
+from sklearn.covariance import LedoitWolf
+from threadpoolctl import threadpool_limits
+
+from benchmarks.datasets import SPLITS
+from benchmarks.detection import trained
+from benchmarks.speed.bench import LARGE, MEDIUM, SMALL, Bench, Size, frame, pandas_z_scores, row, seconds
+from waferscreen_model.networks.autoencoder import Autoencoder
+from waferscreen_model.normalize import z_scores
+from waferscreen_model.parallel import cores, in_parallel
+from waferscreen_model.scoring.latent import coordinates
+from waferscreen_model.scoring.model import Model
+from waferscreen_model.scoring.results import Decision
+from waferscreen_model.training.phases import Hardware, build_diffusion, fit_networks
+from waferscreen_model.training.presets import PAPER
+from waferscreen_model.wafer import Wafer
+
+_TIMED_EPOCHS = 1
+
+
+def score_all(model: Model, wafers: Sequence[Wafer]) -> np.ndarray:
+    """Normalization, decisions and each screened die's top tests included."""
+    return np.concatenate([scores.decision for scores in in_parallel(model.score, wafers)])
+
+
+def eager_paper_seconds(wafer: Wafer) -> float:
+    """For one die: the published recipe in plain PyTorch on all cores. Its time does not depend on its weights."""
+    rows, places = np.flatnonzero(wafer.passed), torch.from_numpy(coordinates(wafer)[wafer.passed])
+    encoder = Autoencoder(len(wafer.tests), PAPER.hidden, PAPER.latent).encoder
+    diffusion = build_diffusion(PAPER, places.numpy())
+
+    def score() -> None:
+        latents = encoder(torch.from_numpy(z_scores(wafer, rows)[0].T))
+        for tokens in diffusion.tokenizer(latents, places).split(128):
+            for timestep in PAPER.timesteps:
+                steps, noise = torch.full((len(tokens),), timestep), torch.randn_like(tokens)
+                noisy = diffusion.add_noise(tokens, steps, noise)
+                (noise - diffusion.denoiser(noisy, diffusion.denoiser.condition(steps))).square().sum(dim=(1, 2))
+
+    with torch.inference_mode():
+        return seconds(score, 2) / len(rows)
+
+
+def fitted_lof(bench: Bench, size: Size) -> LOF:
+    return LOF().fit(_peer_training(bench, size))
+
+
+def _peer_training(bench: Bench, size: Size) -> np.ndarray:
+    wafers = bench.lot(replace(size, wafers=-(-6300 // size.dies)), "TRAIN")
+    return pandas_z_scores(frame(wafers), wafers[0].tests).to_numpy()[:6000]
+
+
+def against_paper(bench: Bench) -> list[dict]:
+    wafers, model = bench.lot(MEDIUM), Model.load(bench.model(MEDIUM))
+    ours, dies = seconds(lambda: score_all(model, wafers), 5), sum(int(wafer.passed.sum()) for wafer in wafers)
+    return [row(f"Score {MEDIUM}", ours, "paper's recipe, eager", eager_paper_seconds(wafers[0]) * dies)]
+
+
+def against_peers(bench: Bench) -> list[dict]:
+    wafers, model = bench.lot(LARGE), Model.load(bench.model(LARGE))
+    ours, table = seconds(lambda: score_all(model, wafers), 3), frame(wafers)
+    with threadpool_limits(cores(), "blas"):
+        lof, covariance = fitted_lof(bench, LARGE), LedoitWolf().fit(_peer_training(bench, LARGE))
+        centre, precision = covariance.location_.astype(np.float32), covariance.precision_.astype(np.float32)
+
+        def mahalanobis(z: np.ndarray) -> np.ndarray:
+            """As one float32 product: scikit-learn's own method is many times slower."""
+            return np.einsum("ij,ij->i", (z - centre) @ precision, z - centre)
+
+        normalizing = seconds(lambda: pandas_z_scores(table, wafers[0].tests).to_numpy())
+        z = pandas_z_scores(table, wafers[0].tests).to_numpy()
+        peers = {"LOF": lof.decision_function, "Mahalanobis": mahalanobis}
+        times = {name: seconds(lambda peer=peer: peer(z)) + normalizing for name, peer in peers.items()}
+    return [row(f"Score {LARGE}", ours, f"pandas z-score, {name}", theirs) for name, theirs in times.items()]
+
+
+def paper_served(bench: Bench) -> list[dict]:
+    """The fully trained paper preset of the detection benchmark, on its test wafer sent as two."""
+    split = SPLITS["planted"](0)
+    trained(bench.work, "paper", "planted", 0, split)
+    folder, wafer = bench.work / "models" / "paper-planted-0", split.test[0]
+    halves, rows = [wafer.take(np.arange(half, len(wafer), 2)) for half in (0, 1)], []
+    eager = eager_paper_seconds(wafer.take(np.arange(600))) * len(wafer)
+    exact = None
+    for runtime in ("onnx", "onnx-int8"):
+        model, found = Model.load(folder, runtime), []
+        ours = seconds(lambda model=model, found=found: found.append(score_all(model, halves) == Decision.SCREEN))
+        exact = found[0] if exact is None else exact
+        overlap = (found[0] & exact).sum() / (found[0] | exact).sum()
+        rows.append(row(f"Paper preset on {runtime}, {len(wafer):,} dies", ours, "eager", eager, jaccard=overlap))
+    return rows
+
+
+def training(bench: Bench) -> list[dict]:
+    runs = {size: bench.train(size) for size in (SMALL, MEDIUM, LARGE)}
+    wafers = [wafer.take(wafer.passed) for wafer in bench.lot(MEDIUM, "TRAIN")]
+    inputs = np.concatenate([z_scores(wafer, np.arange(len(wafer)))[0].T for wafer in wafers])
+    brief = {phase: replace(getattr(PAPER, phase), epochs=_TIMED_EPOCHS) for phase in ("autoencoder", "denoiser")}
+    everyone, cpu = np.ones(len(inputs), np.bool_), Hardware(torch.device("cpu"))
+    epoch = seconds(lambda: fit_networks(inputs, wafers, everyone, replace(PAPER, **brief), cpu), 2) / _TIMED_EPOCHS
+    peers = {MEDIUM: ("paper's recipe, extrapolated", epoch * PAPER.denoiser.epochs)}
+    return [
+        row(f"`train`, {bench.training_lot(size)}", run.seconds, *peers.get(size, ()), peak_mib=run.peak_mib)
+        for size, run in runs.items()
+    ]
+
+
+def growth(bench: Bench) -> list[dict]:
+    """From a tenth of the large lot, in dies and in tests, to all of it. Memory is the lot's and what scoring adds."""
+    rows = []
+    for size in (LARGE, replace(LARGE, dies=LARGE.dies // 10), replace(LARGE, tests=LARGE.tests // 10)):
+        wafers, model = bench.lot(size), Model.load(bench.model(size))
+        ours = seconds(lambda model=model, wafers=wafers: score_all(model, wafers), 3)
+        tracemalloc.start()
+        score_all(model, wafers)
+        added = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        rows.append(row(f"Score {size}", ours, peak_mib=size.matrix_mib + added))
+    return rows

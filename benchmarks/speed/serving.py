@@ -1,0 +1,102 @@
+"""The service on Postgres: a lot from first byte to reply, its stages, latency, queries and maps."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+from prometheus_client.parser import text_string_to_metric_families
+from threadpoolctl import threadpool_limits
+
+from benchmarks.speed.bench import IDS, LARGE, SMALL, Bench, command, pandas_z_scores, peak_mib, row, seconds
+from benchmarks.speed.scoring import fitted_lof
+from tests.servers.postgres import Postgres
+from tests.servers.service import RunningService
+from waferscreen.formats.tables import write_die_table
+from waferscreen_model.parallel import cores
+
+_SMALL_LOTS = 200
+_FETCHES = {
+    "A page of flagged dies": "/v1/dies?decision=screen",
+    "SINF map": "/v1/wafers/1/maps/sinf",
+    "E142 map": "/v1/wafers/1/maps/e142",
+    "PNG map": "/v1/wafers/1/maps/png",
+}
+
+
+@contextmanager
+def fresh_service(model: Path) -> Iterator[RunningService]:
+    with (
+        Postgres() as postgres,
+        tempfile.TemporaryDirectory() as folder,
+        RunningService(folder, postgres.new_database(), [model]) as service,
+    ):
+        yield service
+
+
+def post(service: RunningService, path: Path) -> httpx.Response:
+    with path.open("rb") as stream:
+        blocks = iter(partial(stream.read, 2**20), b"")
+        headers = {"Content-Length": str(path.stat().st_size)}
+        return service.client.post("/v1/products/demo/lots", content=blocks, headers=headers).raise_for_status()
+
+
+def large_lot(bench: Bench) -> list[dict]:
+    path, model = bench.parquet(LARGE), bench.model(LARGE)
+    with fresh_service(model) as service, ThreadPoolExecutor(1) as pool:
+        posting, checks = pool.submit(seconds, partial(post, service, path)), []
+        while not posting.done():
+            checks.append(seconds(lambda: service.client.get("/healthz").raise_for_status()))
+            time.sleep(0.2)
+        peak, stages = peak_mib(service.process.pid), _stages(service)
+        fetches = [
+            row(name, seconds(lambda url=url: service.client.get(url).raise_for_status()))
+            for name, url in _FETCHES.items()
+        ]
+    run = command("score", path, "--model", model, "--out", bench.work / "scores.parquet")
+    return [
+        row(f"POST {LARGE}", posting.result(), "plain script", _plain_script(bench, path), peak_mib=peak),
+        *(row(f"... stage {stage}, summed over threads", total) for stage, total in stages.items()),
+        row("... slowest health check meanwhile", max(checks)),
+        *fetches,
+        row(f"`score` {LARGE}", run.seconds, peak_mib=run.peak_mib),
+    ]
+
+
+def _stages(service: RunningService) -> dict[str, float]:
+    families = text_string_to_metric_families(service.client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if "stage" in sample.labels)
+    return {sample.labels["stage"]: sample.value for sample in samples if sample.name.endswith("_sum") and sample.value}
+
+
+def _plain_script(bench: Bench, path: Path) -> float:
+    with Postgres() as postgres, threadpool_limits(cores(), "blas"):
+        lof, url = fitted_lof(bench, LARGE), postgres.new_database().replace("://", "+psycopg://")
+
+        def script() -> None:
+            table = pd.read_parquet(path).query("passed")
+            scores = lof.decision_function(pandas_z_scores(table, [name for name in table if "__" in name]).to_numpy())
+            table[IDS].assign(score=scores, screened=scores > lof.threshold_).to_sql("dies", url, index=False)
+
+        return seconds(script)
+
+
+def small_lot(bench: Bench) -> list[dict]:
+    path, times = bench.work / "small.parquet", []
+    with fresh_service(bench.model(SMALL)) as service:
+        for wafer in bench.lot(replace(SMALL, wafers=_SMALL_LOTS + 1)):
+            write_die_table([wafer], path)
+            times.append(seconds(partial(post, service, path)))
+    figures = {
+        "first after start-up": times[0],
+        "median": np.median(times[1:]),
+        "99th percentile": np.quantile(times[1:], 0.99),
+    }
+    return [row(f"POST {SMALL}, {name}", value) for name, value in figures.items()]

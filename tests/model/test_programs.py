@@ -1,0 +1,26 @@
+import pytest
+
+from waferscreen_model.errors import InputError
+from waferscreen_model.programs import program_names
+
+
+@pytest.mark.parametrize(
+    ("tests", "expected"),
+    [
+        ([f"{name}__t{index}" for name in ("io_a", "io_b") for index in range(4)], ["io_a", "io_b"]),
+        (
+            [f"{base + i}:{name}_{i}" for base, name in ((100, "Leak"), (2300, "Idd")) for i in range(4)],
+            ["1xx Leak", "23xx Idd"],
+        ),
+        ([f"{name}{index}" for name in ("vth", "idsat") for index in range(4)], ["vth", "idsat"]),
+        ([f"V.{index}" for index in range(20)], ["V.0 to V.15", "V.16 to V.19"]),
+    ],
+)
+def test_programs_are_guessed_from_names_or_numbers(tests, expected):
+    assert list(dict.fromkeys(program_names(tests))) == expected
+
+
+def test_a_pattern_overrides_the_guess():
+    assert program_names(["a_hot", "b_cold", "c"], "_(.*)") == ("hot", "cold", "other")
+    with pytest.raises(InputError, match="not a regular expression"):
+        program_names(["a"], "(")
