@@ -7,6 +7,9 @@ from hypothesis import settings
 from tests.quick import train_quickly
 from waferscreen_model.simulate import Fab
 
+# Tests run side by side, and spinning thread pools would slow each other down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

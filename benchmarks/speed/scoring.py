@@ -105,7 +105,12 @@ def training(bench: Bench) -> list[dict]:
     inputs = np.concatenate([z_scores(wafer, np.arange(len(wafer)))[0].T for wafer in wafers])
     brief = {phase: replace(getattr(PAPER, phase), epochs=_TIMED_EPOCHS) for phase in ("autoencoder", "denoiser")}
     everyone, cpu = np.ones(len(inputs), np.bool_), Hardware(torch.device("cpu"))
-    epoch = seconds(lambda: fit_networks(inputs, wafers, everyone, replace(PAPER, **brief), cpu), 2) / _TIMED_EPOCHS
+    epoch = (
+        seconds(
+            lambda: fit_networks(inputs, [(w, w.passed) for w in wafers], everyone, replace(PAPER, **brief), cpu), 2
+        )
+        / _TIMED_EPOCHS
+    )
     peers = {MEDIUM: ("paper's recipe, extrapolated", epoch * PAPER.denoiser.epochs)}
     return [
         row(f"`train`, {bench.training_lot(size)}", run.seconds, *peers.get(size, ()), peak_mib=run.peak_mib)

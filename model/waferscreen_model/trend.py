@@ -21,6 +21,7 @@ class Trend:
     Every test is fitted with the same dies, so an exact relation between tests (a difference, a mean) survives.
     """
 
+    trusted: Mask  # the dies that are fitted
     basis: Floats  # (terms, dies)
     projector: Floats  # (terms, dies): a row of results to the terms' coefficients
     inflation: Floats  # (dies,): makes up for the share of its own noise that a die gives to the fit
@@ -28,13 +29,23 @@ class Trend:
     @classmethod
     def over(cls, dies: Wafer, trusted: Mask) -> Self:
         basis = np.array([np.ones(len(dies)), *_site_terms(dies, trusted), *_surface_terms(dies, trusted)])
-        projector = np.linalg.pinv((basis * trusted).T, rcond=1e-6)
+        return cls._on(basis, trusted)
+
+    @classmethod
+    def _on(cls, basis: Doubles, trusted: Mask) -> Self:
+        weighted = basis * trusted
+        projector = np.linalg.pinv(weighted @ weighted.T, rcond=1e-9, hermitian=True) @ weighted
         leverage = np.minimum((basis * projector).sum(axis=0), 0.5)
-        return cls(*(np.ascontiguousarray(part, np.float32) for part in (basis, projector, (1 - leverage) ** -0.5)))
+        parts = (np.ascontiguousarray(part, np.float32) for part in (basis, projector, (1 - leverage) ** -0.5))
+        return cls(trusted, *parts)
+
+    def extended(self, terms: Floats) -> Self:
+        return self._on(np.vstack((self.basis, terms), dtype=np.float64), self.trusted)
 
     @classmethod
     def none(cls, dies: int) -> Self:
-        return cls(np.empty((0, dies), np.float32), np.empty((0, dies), np.float32), np.ones(dies, np.float32))
+        no_terms = np.empty((0, dies), np.float32)
+        return cls(np.zeros(dies, np.bool_), no_terms, no_terms, np.ones(dies, np.float32))
 
     def remove(self, rows: Floats, missing: Mask, limits: Floats) -> Floats:
         """Subtract each row's trend in place, and return its (rows, terms) coefficients.

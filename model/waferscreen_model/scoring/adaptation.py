@@ -3,14 +3,19 @@
 Every fit is bounded or clipped: a few bad dies must not be able to hide themselves or to taint the others.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.normalize import Normalized
+from waferscreen_model.scoring.regression import Regression
 from waferscreen_model.trend import clip_row, remove_row, subtract_fit
 from waferscreen_model.wafer import Floats, Mask
 
-_CURVE_SIGMAS = 4.0  # the curve is flat beyond this
+_FACTORS, _FACTOR_SIGMAS, _MIN_FACTOR_DIES = 8, 3.0, 250
+_CURVE_SIGMAS = 5.0  # the curve is flat beyond this
+_BENT_SHARE = 0.01
 _CURVE_RIDGE = 0.02
 _CURVE_CHI_SQUARE = 4.0  # a curve no stronger than this is noise, and a stronger one is shrunk by as much
 _MAX_WIDENING = 6.0
@@ -20,49 +25,74 @@ _SPREAD_CUT, _USUAL_SPREAD = 0.7, 0.375
 _MARGINAL_LIMIT = 1.96
 
 
-def adapt(wafer: Normalized, residuals: Floats, marginals: Floats, noise: Floats, limits: Floats) -> Floats:
-    """Changes both matrices in place. Returns the factor by which each test's residuals were narrowed.
+def adapt(
+    wafer: Normalized, residuals_of: Callable[[Normalized], Floats], regression: Regression, limits: Floats
+) -> tuple[Floats, Floats]:
+    """The wafer's residuals, and for each test the sigmas in one unit of them. Changes the wafer's matrices to match.
 
-    1. They are detrended again: dies too mildly bad to be left out of the first fit can still shift a tight relation
-       between tests by many times its noise.
+    1. Residuals are detrended again: dies too mildly bad to be left out of the first fit can still shift a tight
+       relation between tests by many times its noise. On a mapped wafer the trend takes in the leading factors, to
+       which a test's response differs from lot to lot.
     2. Few tests are straight functions of the others, so a lot that sits elsewhere on a test's curve has another slope.
+       If many tests were bent, they bent each other's predictions too, so those are made once more.
     3. A test that is noisier on the whole wafer, as with a dirty probe, is judged by that noise; never a quieter one.
     """
-    trend, narrowing = wafer.trend, np.ones(len(residuals), np.float32)
-    if len(trend.basis):
-        fit = (trend.basis, trend.projector, trend.inflation, wafer.trend_coefficients)
-        _adapt(residuals, marginals, wafer.sigmas, wafer.missing, noise, limits, fit, narrowing)
-    return narrowing
+    residuals, noise, dies = residuals_of(wafer), regression.noise, len(wafer.dies)
+    if not len(wafer.trend.basis):
+        return residuals, noise
+    leading = regression.projection[:, : _FACTORS if wafer.dies.located.sum() >= _MIN_FACTOR_DIES else 0]
+    trend = wafer.trend.extended(np.clip(leading.T @ wafer.bounded, -_FACTOR_SIGMAS, _FACTOR_SIGMAS))
+    fit = (trend.basis, trend.projector, wafer.trend_coefficients, trend.trusted)
+    bent = _straighten(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit)
+    if bent > _BENT_SHARE + _CURVE_CHI_SQUARE / dies:
+        del residuals
+        residuals = residuals_of(wafer)
+        _straighten(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit)
+    return residuals, noise * _narrow(residuals, wafer.bounded, wafer.missing, limits, trend.inflation)
 
 
 @vector_kernel
-def _adapt(
+def _straighten(
     residuals: Floats,
-    marginals: Floats,
     sigmas: Floats,
+    bounded: Floats,
     missing: Mask,
     noise: Floats,
     limits: Floats,
-    fit: tuple[Floats, Floats, Floats, Floats],
-    narrowing: Floats,
-) -> None:
-    basis, projector, inflation, coefficients = fit
-    dies = residuals.shape[1]
+    fit: tuple[Floats, Floats, Floats, Mask],
+) -> float:
+    """Takes trend and curve off all three matrices. Returns the mean share of a residual's variance that was curve."""
+    basis, projector, coefficients, trusted = fit
+    dies, terms, bent = residuals.shape[1], coefficients.shape[1], 0.0
     line, bend, pull = np.empty(dies, np.float32), np.empty(dies, np.float32), np.empty(dies, np.float32)
-    unused = np.zeros(len(basis), np.float32)
+    before, unused = np.empty(dies, np.float32), np.zeros(len(basis), np.float32)
     for test in range(len(residuals)):
-        row, gaps, limit = residuals[test], missing[test], limits[test]
-        _curve_terms(sigmas[test], row, noise[test], gaps, basis, coefficients[test], line, bend)
+        row, own, cut, gaps, limit = residuals[test], sigmas[test], bounded[test], missing[test], limits[test]
+        for die in range(dies):
+            before[die] = row[die]
+        _curve_terms(own, row, noise[test], gaps, basis[:terms], coefficients[test], line, bend)
         remove_row(row, gaps, limit, basis, projector, unused, pull)
-        _remove_curve(row, gaps, limit, line, bend, basis, projector, unused, pull)
-        present = dies - np.count_nonzero(gaps)
-        narrowing[test] = _widening(row, present, limit)
+        bent += _remove_curve(row, gaps, trusted, limit, line, bend, basis, projector, unused, pull)
+        for die in range(dies):
+            step = (row[die] - before[die]) * noise[test]
+            own[die] += step
+            cut[die] += step
+    return bent / len(residuals)
+
+
+@vector_kernel
+def _narrow(residuals: Floats, marginals: Floats, missing: Mask, limits: Floats, inflation: Floats) -> Floats:
+    dies, narrowing = residuals.shape[1], np.empty(len(residuals), np.float32)
+    for test in range(len(residuals)):
+        row = residuals[test]
+        narrowing[test] = _widening(row, dies - np.count_nonzero(missing[test]), limits[test])
         gain = np.float32(1) / narrowing[test]
         for die in range(dies):
             row[die] *= inflation[die] * gain
         wider = _widening(marginals[test], dies, np.float32(_MARGINAL_LIMIT))
         if wider > 1:
             marginals[test] /= wider
+    return narrowing
 
 
 @vector_kernel
@@ -94,6 +124,7 @@ def _curve_terms(
 def _remove_curve(
     row: Floats,
     gaps: Mask,
+    trusted: Mask,
     limit: np.float32,
     line: Floats,
     bend: Floats,
@@ -101,33 +132,37 @@ def _remove_curve(
     projector: Floats,
     unused: Floats,
     pull: Floats,
-) -> None:
+) -> float:
+    """Returns the share of the row's variance that the curve explained."""
     subtract_fit(bend, bend, basis, projector, unused)
     dies = len(row)
     line_line, line_bend, bend_bend = np.float32(0), np.float32(0), np.float32(0)
     for die in range(dies):
         bend[die] = np.float32(0) if gaps[die] else bend[die]
-        line_line += line[die] * line[die]
-        line_bend += line[die] * bend[die]
-        bend_bend += bend[die] * bend[die]
+        weight = np.float32(trusted[die])
+        line_line += weight * line[die] * line[die]
+        line_bend += weight * line[die] * bend[die]
+        bend_bend += weight * bend[die] * bend[die]
     a, b, c = line_line + _CURVE_RIDGE * dies, float(line_bend), bend_bend + _CURVE_RIDGE * dies
-    shrink = 0.0
+    shrink = chi_square = 0.0
     for attempt in range(2):  # clipping makes the first step fall short
         clip_row(row, limit, pull)
         on_line, on_bend, energy = np.float32(0), np.float32(0), np.float32(1e-9)
         for die in range(dies):
-            on_line += pull[die] * line[die]
-            on_bend += pull[die] * bend[die]
-            energy += pull[die] * pull[die]
+            value = np.float32(trusted[die]) * pull[die]
+            on_line += value * line[die]
+            on_bend += value * bend[die]
+            energy += value * value
         slope, curvature = (c * on_line - b * on_bend) / (a * c - b * b), (a * on_bend - b * on_line) / (a * c - b * b)
         if attempt == 0:
             chi_square = (slope * on_line + curvature * on_bend) / energy * dies
             if chi_square <= _CURVE_CHI_SQUARE:
-                return
+                break
             shrink = 1 - _CURVE_CHI_SQUARE / chi_square
         step_line, step_bend = np.float32(shrink * slope), np.float32(shrink * curvature)
         for die in range(dies):
             row[die] -= step_line * line[die] + step_bend * bend[die]
+    return chi_square / dies
 
 
 @vector_kernel

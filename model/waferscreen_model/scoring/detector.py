@@ -76,18 +76,17 @@ class Detector:
         """`wafer` has the model's tests; `rows` are the dies to score, in scoring order."""
         statistics = self.statistics
         normalized = normalize(wafer, rows, statistics.scaling, by_reference=by_reference)
-        residuals = statistics.regression.residuals(normalized.sigmas, normalized.bounded, normalized.missing)
-        noise, limits = statistics.regression.noise, statistics.residual_limits
-        narrowing = adapt(normalized, residuals, normalized.bounded, noise, limits)
+        regression = statistics.regression
+        residuals, noise = adapt(normalized, regression.residuals_of, regression, statistics.residual_limits)
         signals = Signals.of(residuals, normalized.bounded, self.groups)
         evidence = pool(signals, normalized.missing, statistics.tails, self.groups)
         latents = self.graphs("encoder")(z_scores(wafer, rows)[0] if self.as_published else normalized.bounded)
-        framed = statistics.frame.framed(latents, normalized.dies)
+        framed = statistics.frame.framed(latents, normalized.dies, normalized.trend.trusted)
         evidence[Kind.DIFFUSION] = in_batches(self.graphs("dit"), self.batch_dies, framed, coordinates(normalized.dies))
         if self.known:
             features = self.known.signature.features(framed, signals)
             evidence[Kind.KNOWN_FAILURE] = in_batches(self.graphs("known_failure"), self.batch_dies, features)
-        return Findings(rows, normalized, signals, noise * narrowing, latents, framed, evidence)
+        return Findings(rows, normalized, signals, noise, latents, framed, evidence)
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,7 @@ class Inspection:
         findings, scaling, normalized = self.findings, self.detector.statistics.scaling, self.findings.normalized
         site, cells = normalized.dies.site[self.dies], (tests, np.arange(len(self.dies)))
         measured = scaling.to_sigmas(wafer.values, findings.rows[self.dies], site, normalized.centre)[0][cells]
-        residual = self.signals.residuals[cells] * findings.noise[tests] / normalized.trend.inflation[self.dies]
+        residual = self.signals.residuals[cells] * findings.noise[tests]
         off = np.where(
             _is_outlier(self.alone[cells], self.given_others[cells]), normalized.sigmas[tests, self.dies], residual
         )
@@ -127,7 +127,8 @@ def reconstruct(detector: Detector, findings: Findings, wafer: Wafer, die: int) 
     for timestep in range(_REVERSE_STEPS, 0, -1):
         noise = rng.standard_normal(latent.shape, np.float32)
         latent = detector.graphs("reverse")(latent, place, np.array([timestep], np.float32), noise)
-    latent = latent @ np.linalg.inv(frame.whitening) + frame.expected(findings.latents, normalized.dies)[die]
+    around = frame.expected(findings.latents, normalized.dies, normalized.trend.trusted)
+    latent = latent @ np.linalg.inv(frame.whitening) + around[die]
     decoded = detector.graphs("decoder")(latent.astype(np.float32))[0]
     measured = wafer.values[findings.rows[die]]
     if detector.as_published:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from waferscreen_model.neighbours import nearest
-from waferscreen_model.wafer import Floats, Wafer
+from waferscreen_model.wafer import Floats, Mask, Wafer
 
 _NEIGHBOURS = 12
 
@@ -22,23 +22,24 @@ class LatentFrame:
         """The paper's frame: the latent as it is."""
         return cls(np.zeros(size, np.float32), np.zeros((size, size), np.float32), np.eye(size, dtype=np.float32))
 
-    def expected(self, latents: Floats, dies: Wafer) -> Floats:
+    def expected(self, latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
         if not self.from_neighbours.any():
             return np.broadcast_to(self.mean, latents.shape)
-        return self.mean + surroundings(latents - self.mean, dies) @ self.from_neighbours
+        return self.mean + surroundings(latents - self.mean, dies, trusted) @ self.from_neighbours
 
-    def framed(self, latents: Floats, dies: Wafer) -> Floats:
-        return (latents - self.expected(latents, dies)) @ self.whitening
+    def framed(self, latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
+        return (latents - self.expected(latents, dies, trusted)) @ self.whitening
 
 
-def surroundings(latents: Floats, dies: Wafer) -> Floats:
-    """The mean of each die's neighbours' latents; 0 without coordinates.
-
-    The encoder's last LayerNorm bounds every latent, so one wild neighbour cannot pull the mean far.
-    """
+def surroundings(latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
+    """The mean latent of each die's `trusted` neighbours; 0 without coordinates."""
     around, located = np.zeros_like(latents), np.flatnonzero(dies.located)
     if len(located) > _NEIGHBOURS:
-        around[located] = latents[located[nearest(dies.die_x[located], dies.die_y[located], _NEIGHBOURS)]].mean(axis=1)
+        neighbours = located[nearest(dies.die_x[located], dies.die_y[located], _NEIGHBOURS)]
+        weights = trusted[neighbours].astype(np.float32)
+        around[located] = np.einsum(
+            "dn,dnl->dl", weights / weights.sum(axis=1, keepdims=True).clip(1), latents[neighbours]
+        )
     return around
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from waferscreen_model.compiled import vector_kernel
+from waferscreen_model.normalize import Normalized
 from waferscreen_model.wafer import Floats, Indices, Ints, Mask
 
 _FILL_SWEEPS = 6
@@ -22,6 +23,9 @@ class Regression:
     partners: Ints  # (tests, a multiple of 4)
     weights: Floats  # like `partners`
     noise: Floats  # (tests,): the residual's standard deviation, in sigmas
+
+    def residuals_of(self, wafer: Normalized) -> Floats:
+        return self.residuals(wafer.sigmas, wafer.bounded, wafer.missing)
 
     def residuals(self, sigmas: Floats, bounded: Floats, missing: Mask) -> Floats:
         """(tests, dies), in units of `noise`; 0 where missing. Fills the gaps of `bounded` with their predictions."""

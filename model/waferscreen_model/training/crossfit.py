@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -29,40 +30,43 @@ class CrossFit:
 
 
 def cross_fit(wafers: Sequence[Normalized], fold_of: Indices, groups: Groups) -> CrossFit:
-    sigmas, bounded, missing = (
-        np.hstack([getattr(w, name) for w in wafers]) for name in ("sigmas", "bounded", "missing")
-    )
-    folds = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
-    regression = _fit_through_gaps(sigmas, bounded, missing)
-
-    def held_out_residuals(dies: Indices) -> Floats:
-        model = replace(fit_regression(np.delete(bounded, dies, axis=1)), noise=regression.noise)
-        gaps = missing.take(dies, axis=1)
-        return model.residuals(sigmas.take(dies, axis=1), bounded.take(dies, axis=1) * ~gaps, gaps)
-
-    residuals = np.empty_like(sigmas)
-    for dies, found in zip(folds, in_parallel(held_out_residuals, folds), strict=True):
-        residuals[:, dies] = found
-    limits = _limits(residuals, missing)
-    _adapt_each(wafers, residuals, bounded, regression.noise, limits)
-    signals = Signals.of(residuals, bounded, groups)
+    """Changes the wafers' matrices as scoring would."""
+    folds = [np.flatnonzero(fold_of == fold) for fold in range(fold_of.max() + 1)]
+    missing = np.hstack([wafer.missing for wafer in wafers])
+    regression, by_fold = _fit_regressions(np.hstack([wafer.bounded for wafer in wafers]), missing, folds)
+    own_folds = np.split(fold_of, np.cumsum([len(wafer.dies) for wafer in wafers])[:-1])
+    pairs = [(wafer, partial(_held_out_residuals, by_fold, own)) for wafer, own in zip(wafers, own_folds, strict=True)]
+    limits = _limits(np.hstack([residuals_of(wafer) for wafer, residuals_of in pairs]), missing)
+    residuals = np.hstack(list(in_parallel(lambda pair: adapt(*pair, regression, limits)[0], pairs)))
+    signals = Signals.of(residuals, np.hstack([wafer.bounded for wafer in wafers]), groups)
 
     def held_out_evidence(dies: Indices) -> dict[Kind, Floats]:
         tails = _fit_all_tails(signals, missing, np.delete(np.arange(len(fold_of)), dies))
         return pool(signals.take(dies), missing.take(dies, axis=1), tails, groups)
 
-    by_fold, order = list(in_parallel(held_out_evidence, folds)), np.argsort(np.concatenate(folds))
-    evidence = {kind: np.concatenate([part[kind] for part in by_fold])[order] for kind in by_fold[0]}
+    parts, order = list(in_parallel(held_out_evidence, folds)), np.argsort(np.concatenate(folds))
+    evidence = {kind: np.concatenate([part[kind] for part in parts])[order] for kind in parts[0]}
     return CrossFit(regression, limits, _fit_all_tails(signals, missing, np.arange(len(fold_of))), signals, evidence)
 
 
-def _fit_through_gaps(sigmas: Floats, bounded: Floats, missing: Mask) -> Regression:
-    """Fills the gaps of `bounded`: left at zero they would hide the tight relations between tests."""
-    regression = fit_regression(bounded)
+def _fit_regressions(bounded: Floats, missing: Mask, folds: Sequence[Indices]) -> tuple[Regression, list[Regression]]:
+    """On all dies, and without each fold. Gaps are filled first: left at zero they would hide the tight relations."""
+    whole = fit_regression(bounded)
     for _ in range(2 if missing.any() else 0):
-        regression.residuals(sigmas, bounded, missing)
-        regression = fit_regression(bounded)
-    return regression
+        whole.residuals(bounded, bounded, missing)
+        whole = fit_regression(bounded)
+    without = in_parallel(lambda dies: fit_regression(np.delete(bounded, dies, axis=1)), folds)
+    return whole, [replace(regression, noise=whole.noise) for regression in without]
+
+
+def _held_out_residuals(by_fold: Sequence[Regression], fold_of: Indices, wafer: Normalized) -> Floats:
+    residuals = np.empty_like(wafer.sigmas)
+    for fold in np.unique(fold_of):
+        dies = np.flatnonzero(fold_of == fold)
+        sigmas, bounded, missing = (rows.take(dies, axis=1) for rows in (wafer.sigmas, wafer.bounded, wafer.missing))
+        residuals[:, dies] = by_fold[fold].residuals(sigmas, bounded, missing)
+        wafer.bounded[:, dies] = bounded
+    return residuals
 
 
 def _limits(residuals: Floats, missing: Mask) -> Floats:
@@ -71,17 +75,6 @@ def _limits(residuals: Floats, missing: Mask) -> Floats:
     ordered = np.sort(np.abs(residuals[:, ::step]), axis=1)  # the gaps, being 0, come first
     rank = ordered.shape[1] - 1 - np.count_nonzero(~missing[:, ::step], axis=1) // 20
     return np.maximum(ordered[np.arange(len(ordered)), rank], np.float32(_MIN_RESIDUAL_LIMIT))
-
-
-def _adapt_each(
-    wafers: Sequence[Normalized], residuals: Floats, marginals: Floats, noise: Floats, limits: Floats
-) -> None:
-    stops = np.cumsum([len(wafer.dies) for wafer in wafers])
-    for wafer, stop in zip(wafers, stops, strict=True):
-        own = slice(stop - len(wafer.dies), stop)
-        parts = residuals[:, own].copy(), marginals[:, own].copy()
-        adapt(wafer, *parts, noise, limits)
-        residuals[:, own], marginals[:, own] = parts
 
 
 def _fit_all_tails(signals: Signals, missing: Mask, dies: Indices) -> Signals:

@@ -42,10 +42,10 @@ def fit(data: Dataset, groups: Groups, folds: Folds, preset: Preset, hardware: H
     normalized = normalize_all(data.wafers, scaling)
     crossed = cross_fit(normalized, folds.of_die, groups)
     inputs, held_out = _network_inputs(data, crossed, preset), held_out_of(folds)
-    dies = [part.dies for part in normalized]
+    dies = [(part.dies, part.trend.trusted) for part in normalized]
     del normalized
     networks = fit_networks(inputs, dies, ~held_out, preset, hardware)
-    places = np.concatenate([coordinates(wafer) for wafer in dies])
+    places = np.concatenate([coordinates(wafer) for wafer, _ in dies])
     diffusion = as_if_held_out(infer(networks.score, networks.framed, places), held_out)
     statistics = Statistics(
         scaling,

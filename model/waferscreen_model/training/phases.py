@@ -45,15 +45,20 @@ class Networks:
     losses: dict[str, list[float]]
 
 
-def fit_networks(inputs: Floats, wafers: Sequence[Wafer], learn: Mask, preset: Preset, hardware: Hardware) -> Networks:
-    """`inputs` is (dies, tests) for all the `wafers`' dies, of which only those marked `learn` are trained on."""
+def fit_networks(
+    inputs: Floats, wafers: Sequence[tuple[Wafer, Mask]], learn: Mask, preset: Preset, hardware: Hardware
+) -> Networks:
+    """`inputs` is (dies, tests) for all the `wafers`' dies, of which only those marked `learn` are trained on.
+
+    Each wafer comes with the dies that may stand as neighbours.
+    """
     autoencoder = Autoencoder(inputs.shape[1], preset.hidden, preset.latent)
     first = optimize("autoencoder", autoencoder, autoencoder.loss, [inputs[learn]], preset.autoencoder, hardware)
     latents = infer(autoencoder.encoder, inputs)
-    by_wafer = np.split(latents, np.cumsum([len(wafer) for wafer in wafers])[:-1])
+    by_wafer = np.split(latents, np.cumsum([len(wafer) for wafer, _ in wafers])[:-1])
     frame = LatentFrame.identity(preset.latent) if preset.as_published else _fit_frame(by_wafer, wafers, learn)
-    framed = np.concatenate([frame.framed(part, wafer) for part, wafer in zip(by_wafer, wafers, strict=True)])
-    places = np.concatenate([coordinates(wafer) for wafer in wafers])
+    framed = np.concatenate([frame.framed(part, *wafer) for part, wafer in zip(by_wafer, wafers, strict=True)])
+    places = np.concatenate([coordinates(wafer) for wafer, _ in wafers])
     diffusion = build_diffusion(preset, places)
     score, second = fit_diffusion(diffusion, framed[learn], places[learn], preset, hardware)
     return Networks(autoencoder, frame, score, latents, framed, {"autoencoder": first, "denoiser": second})
@@ -128,10 +133,10 @@ def _batches(dies: int, schedule: Schedule) -> Iterator[Tensor]:
         yield from batches[: max(dies // schedule.batch_dies, 1)] if schedule.steps else batches
 
 
-def _fit_frame(latents: Sequence[Floats], wafers: Sequence[Wafer], learn: Mask) -> LatentFrame:
+def _fit_frame(latents: Sequence[Floats], wafers: Sequence[tuple[Wafer, Mask]], learn: Mask) -> LatentFrame:
     mean = np.concatenate(latents)[learn].mean(axis=0)
     own = np.concatenate(latents)[learn].astype(np.float64) - mean
-    around = np.concatenate([surroundings(part - mean, wafer) for part, wafer in zip(latents, wafers, strict=True)])
+    around = np.concatenate([surroundings(part - mean, *wafer) for part, wafer in zip(latents, wafers, strict=True)])
     around = around[learn].astype(np.float64)
     # The ridge leaves alone the directions in which neighbours say nothing of a die.
     ridge = len(mean) * own.var(axis=0).mean() * np.eye(len(mean)) + 1e-9 * np.eye(len(mean))

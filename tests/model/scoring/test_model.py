@@ -102,7 +102,7 @@ def test_wild_dies_are_screened_and_leave_the_others_alone(model, wafer, mark):
     before, after = model.score(wafer), model.score(changed(wafer, rows, slice(None), mark))
     assert np.isfinite(after.score[rows]).all()
     assert (after.decision[rows] == Decision.SCREEN).all()
-    assert np.delete(before.decision != after.decision, rows).mean() <= 0.02
+    assert np.delete(before.decision != after.decision, rows).mean() <= 0.011
 
 
 def test_a_die_that_differs_on_a_constant_test_is_screened(model, wafer):
