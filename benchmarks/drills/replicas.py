@@ -95,11 +95,14 @@ def drill(stage, lots: int = 40, seed: int = 0):
         floor = Floor(stack.enter_context(client))
         old = floor.get("/v1/products")["items"][0]["model_version"]
         with ThreadPoolExecutor(CLIENTS) as pool:
-            sent = [pool.submit(send, client, path) for path in sendings]
-            sent[len(sent) // 8].result()
+            # The second half waits for the swap, however slow that is.
+            half = len(sendings) // 2
+            sent = [pool.submit(send, client, path) for path in sendings[:half]]
+            sent[half // 4].result()
             # Only the replica that is about to be killed is told.
             new = swap_model(Floor(doomed.client), second_model)
-            sent[len(sent) // 2].result()
+            sent += [pool.submit(send, client, path) for path in sendings[half:]]
+            sent[half + half // 4].result()
             doomed.kill()
             unanswered_at_kill = sum(not one.done() for one in sent)
         statuses = Counter(status for one in sent for status in one.result())

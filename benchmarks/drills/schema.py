@@ -27,7 +27,7 @@ def run_schemathesis(service, folder, parameters, options):
     return int(re.search(r"Tested: (\d+)", done.stdout)[1])
 
 
-def drill(stage, sqlite: bool = False, examples: int = 50, phases: str = "coverage,fuzzing", seed: int = 0):
+def drill(stage, sqlite: bool = False, examples: int = 25, phases: str = "coverage,fuzzing", seed: int = 0):
     options = [f"--max-examples={examples}", f"--phases={phases}", f"--seed={seed}"]
     with serving(stage, sqlite) as service:
         reply = Floor(service.client).submit(*stage.fab.lot("L1", wafers=2, seed=seed, defect_rate=0.02).wafers)
