@@ -63,15 +63,22 @@ class Normalized:
     trend_coefficients: Floats
 
 
-def normalize(wafer: Wafer, rows: Indices, scaling: Scaling, *, by_reference: bool = False) -> Normalized:
-    """Centre `rows` of the wafer on themselves or, `by_reference`, on the training wafers."""
+def normalize(
+    wafer: Wafer, rows: Indices, scaling: Scaling, *, by_reference: bool = False, suspect: Mask | None = None
+) -> Normalized:
+    """Centre `rows` of the wafer on themselves or, `by_reference`, on the training wafers.
+
+    Gross outliers have no say in the centre, and nor have the rows marked `suspect`.
+    """
     dies = wafer.without_results().take(rows)
     centre = scaling.centre if by_reference else _rough_centre(wafer.values, rows, scaling)
     sigmas, missing, gross = scaling.to_sigmas(wafer.values, rows, dies.site, centre)
     trusted = ~gross if gross.mean() <= 1 - _MIN_TRUSTED_SHARE else np.ones(len(rows), np.bool_)
+    if suspect is not None and (trusted & ~suspect).mean() >= 0.5:
+        trusted = trusted & ~suspect
     trend = Trend.none(len(rows)) if by_reference else Trend.over(dies, trusted)
     coefficients = trend.remove(sigmas, missing, scaling.gross)
-    return Normalized(dies, sigmas, _bounded(sigmas, scaling.gross), missing, centre, trend, coefficients)
+    return Normalized(dies, sigmas, cut_off(sigmas, scaling.gross), missing, centre, trend, coefficients)
 
 
 def z_scores(wafer: Wafer, rows: Indices) -> tuple[Floats, Doubles, Doubles]:
@@ -85,7 +92,7 @@ def z_scores(wafer: Wafer, rows: Indices) -> tuple[Floats, Doubles, Doubles]:
 def row_medians(rows: Floats) -> Floats:
     """The upper median of each row's numbers; NaN for a row with none."""
     ordered = np.sort(rows, axis=1)
-    return ordered[np.arange(len(rows)), np.count_nonzero(~np.isnan(ordered), axis=1) // 2]
+    return np.asarray(ordered[np.arange(len(rows)), np.count_nonzero(~np.isnan(ordered), axis=1) // 2])
 
 
 def _rough_centre(values: Floats, rows: Indices, scaling: Scaling) -> Floats:
@@ -132,7 +139,7 @@ def _to_sigmas(
 
 
 @vector_kernel
-def _bounded(sigmas: Floats, limits: Floats) -> Floats:
+def cut_off(sigmas: Floats, limits: Floats) -> Floats:
     out = np.empty_like(sigmas)
     for test in range(len(sigmas)):
         clip_row(sigmas[test], limits[test], out[test])

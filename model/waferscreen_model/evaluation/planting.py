@@ -28,9 +28,8 @@ def plant(wafer: Wafer, eligible: Mask, rate: float, rng: np.random.Generator) -
         if not len(own):
             continue
         kinds[row], sign = KINDS[number % len(KINDS)], rng.choice((-1, 1))
-        length = min(
-            {"single": 1, "run": rng.integers(5, 11), "swap": rng.integers(8, 15)}[kinds[row]], -(-len(own) // 2)
-        )
+        lengths = {"single": 1, "run": int(rng.integers(5, 11)), "swap": int(rng.integers(8, 15))}
+        length = min(lengths[kinds[row]], -(-len(own) // 2))
         part = own[rng.integers(len(own) - length + 1) :][:length]
         if kinds[row] == "single":
             values[row, tests[part]] = middle[part] + sign * rng.uniform(4, 6) * sigma[part]

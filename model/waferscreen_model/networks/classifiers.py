@@ -1,5 +1,7 @@
 """Fitted scikit-learn classifiers as tensor programs, so that they export like the other networks."""
 
+from typing import TypeAlias
+
 import numpy as np
 import torch
 from sklearn.ensemble import RandomForestClassifier
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 
 from waferscreen_model.wafer import Doubles, Floats
 
-Classifier = LogisticRegression | SVC | RandomForestClassifier
+Classifier: TypeAlias = LogisticRegression | SVC | RandomForestClassifier
 
 
 def margins(classifier: Classifier, features: Floats) -> Doubles:

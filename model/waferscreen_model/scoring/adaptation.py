@@ -18,6 +18,7 @@ _CURVE_SIGMAS = 5.0  # the curve is flat beyond this
 _BENT_SHARE = 0.01
 _CURVE_RIDGE = 0.02
 _CURVE_CHI_SQUARE = 4.0  # a curve no stronger than this is noise, and a stronger one is shrunk by as much
+_NOISE_RANGE = (0.6, 3.0)
 _MAX_WIDENING = 6.0
 _WIDENING_ERRORS = 2.0
 # A normal variable whose 95th percentile of magnitude is 1 has this mean magnitude when cut off at `_SPREAD_CUT`.
@@ -27,19 +28,20 @@ _MARGINAL_LIMIT = 1.96
 
 def adapt(
     wafer: Normalized, residuals_of: Callable[[Normalized], Floats], regression: Regression, limits: Floats
-) -> tuple[Floats, Floats]:
-    """The wafer's residuals, and for each test the sigmas in one unit of them. Changes the wafer's matrices to match.
+) -> Floats:
+    """The wafer's residuals, each in units of its own noise. Changes the wafer's matrices to match.
 
     1. Residuals are detrended again: dies too mildly bad to be left out of the first fit can still shift a tight
        relation between tests by many times its noise. On a mapped wafer the trend takes in the leading factors, to
        which a test's response differs from lot to lot.
     2. Few tests are straight functions of the others, so a lot that sits elsewhere on a test's curve has another slope.
        If many tests were bent, they bent each other's predictions too, so those are made once more.
-    3. A test that is noisier on the whole wafer, as with a dirty probe, is judged by that noise; never a quieter one.
+    3. Many tests, leakages above all, are noisier where they read higher.
+    4. A test that is noisier on the whole wafer, as with a dirty probe, is judged by that noise; never a quieter one.
     """
     residuals, noise, dies = residuals_of(wafer), regression.noise, len(wafer.dies)
     if not len(wafer.trend.basis):
-        return residuals, noise
+        return residuals
     leading = regression.projection[:, : _FACTORS if wafer.dies.located.sum() >= _MIN_FACTOR_DIES else 0]
     trend = wafer.trend.extended(np.clip(leading.T @ wafer.bounded, -_FACTOR_SIGMAS, _FACTOR_SIGMAS))
     fit = (trend.basis, trend.projector, wafer.trend_coefficients, trend.trusted)
@@ -48,7 +50,8 @@ def adapt(
         del residuals
         residuals = residuals_of(wafer)
         _straighten(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit)
-    return residuals, noise * _narrow(residuals, wafer.bounded, wafer.missing, limits, trend.inflation)
+    _rescale(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit, trend.inflation)
+    return residuals
 
 
 @vector_kernel
@@ -63,14 +66,16 @@ def _straighten(
 ) -> float:
     """Takes trend and curve off all three matrices. Returns the mean share of a residual's variance that was curve."""
     basis, projector, coefficients, trusted = fit
-    dies, terms, bent = residuals.shape[1], coefficients.shape[1], 0.0
+    dies, bent = residuals.shape[1], 0.0
     line, bend, pull = np.empty(dies, np.float32), np.empty(dies, np.float32), np.empty(dies, np.float32)
     before, unused = np.empty(dies, np.float32), np.zeros(len(basis), np.float32)
     for test in range(len(residuals)):
         row, own, cut, gaps, limit = residuals[test], sigmas[test], bounded[test], missing[test], limits[test]
         for die in range(dies):
             before[die] = row[die]
-        _curve_terms(own, row, noise[test], gaps, basis[:terms], coefficients[test], line, bend)
+        _predictions(own, row, noise[test], basis, coefficients[test], line, bend)
+        for die in range(dies):
+            bend[die] = np.float32(0) if gaps[die] else bend[die] * bend[die]
         remove_row(row, gaps, limit, basis, projector, unused, pull)
         bent += _remove_curve(row, gaps, trusted, limit, line, bend, basis, projector, unused, pull)
         for die in range(dies):
@@ -81,43 +86,72 @@ def _straighten(
 
 
 @vector_kernel
-def _narrow(residuals: Floats, marginals: Floats, missing: Mask, limits: Floats, inflation: Floats) -> Floats:
-    dies, narrowing = residuals.shape[1], np.empty(len(residuals), np.float32)
+def _rescale(
+    residuals: Floats,
+    sigmas: Floats,
+    marginals: Floats,
+    missing: Mask,
+    noise: Floats,
+    limits: Floats,
+    fit: tuple[Floats, Floats, Floats, Mask],
+    inflation: Floats,
+) -> None:
+    basis, _, coefficients, trusted = fit
+    dies = residuals.shape[1]
+    line, level = np.empty(dies, np.float32), np.empty(dies, np.float32)
     for test in range(len(residuals)):
-        row = residuals[test]
-        narrowing[test] = _widening(row, dies - np.count_nonzero(missing[test]), limits[test])
-        gain = np.float32(1) / narrowing[test]
+        row, gaps, limit = residuals[test], missing[test], limits[test]
+        _predictions(sigmas[test], row, noise[test], basis, coefficients[test], line, level)
+        _level_noise(row, level, gaps, trusted, limit)
+        gain = np.float32(1) / _widening(row, dies - np.count_nonzero(gaps), limit)
         for die in range(dies):
             row[die] *= inflation[die] * gain
         wider = _widening(marginals[test], dies, np.float32(_MARGINAL_LIMIT))
         if wider > 1:
             marginals[test] /= wider
-    return narrowing
 
 
 @vector_kernel
-def _curve_terms(
-    own: Floats,
-    residual: Floats,
-    noise: np.float32,
-    gaps: Mask,
-    basis: Floats,
-    trend: Floats,
-    line: Floats,
-    bend: Floats,
+def _predictions(
+    own: Floats, residual: Floats, noise: np.float32, basis: Floats, trend: Floats, line: Floats, level: Floats
 ) -> None:
-    """`line` gets the prediction, and `bend` the square of the prediction with the trend put back."""
+    """`line` gets each die's prediction, and `level` the same with the trend put back."""
     for die in range(len(own)):
-        bend[die] = own[die] - residual[die] * noise
-    clip_row(bend, np.float32(_CURVE_SIGMAS), line)
-    for term in range(len(basis)):
+        level[die] = own[die] - residual[die] * noise
+    clip_row(level, np.float32(_CURVE_SIGMAS), line)
+    for term in range(len(trend)):
         shape, coefficient = basis[term], trend[term]
         for die in range(len(own)):
-            bend[die] += coefficient * shape[die]
+            level[die] += coefficient * shape[die]
+    limit = np.float32(_CURVE_SIGMAS)
     for die in range(len(own)):
-        square = bend[die] * bend[die]
-        square = square if square < np.float32(_CURVE_SIGMAS**2) else np.float32(_CURVE_SIGMAS**2)
-        bend[die] = np.float32(0) if gaps[die] else square
+        level[die] = limit if level[die] > limit else (-limit if level[die] < -limit else level[die])
+
+
+@vector_kernel
+def _level_noise(row: Floats, level: Floats, gaps: Mask, trusted: Mask, limit: np.float32) -> None:
+    """Divides the row by a straight line fitted to its size against the level."""
+    count = sizes = levels = size_size = size_level = level_level = np.float32(0)
+    cut = np.float32(1.3) * limit
+    for die in range(len(row)):
+        weight = np.float32(trusted[die] & ~gaps[die])
+        size, place = weight * (abs(row[die]) if abs(row[die]) < cut else cut), weight * level[die]
+        count += weight
+        sizes += size
+        levels += place
+        size_size += size * size
+        size_level += size * place
+        level_level += place * place
+    dies = count + np.float32(1e-6)
+    together = size_level - sizes * levels / dies
+    slope = together / (level_level - levels * levels / dies + _CURVE_RIDGE * dies)
+    chi_square = slope * together / (size_size - sizes * sizes / dies + 1e-3 * dies) * dies
+    if chi_square > _CURVE_CHI_SQUARE:
+        growth = np.float32(1.1 * (1 - _CURVE_CHI_SQUARE / chi_square) * slope / (sizes / dies + 0.02))
+        middle, least, most = levels / dies, np.float32(_NOISE_RANGE[0]), np.float32(_NOISE_RANGE[1])
+        for die in range(len(row)):
+            factor = np.float32(1) + growth * (level[die] - middle)
+            row[die] /= least if factor < least else (most if factor > most else factor)
 
 
 @vector_kernel
@@ -155,7 +189,7 @@ def _remove_curve(
             energy += value * value
         slope, curvature = (c * on_line - b * on_bend) / (a * c - b * b), (a * on_bend - b * on_line) / (a * c - b * b)
         if attempt == 0:
-            chi_square = (slope * on_line + curvature * on_bend) / energy * dies
+            chi_square = float((slope * on_line + curvature * on_bend) / energy * dies)
             if chi_square <= _CURVE_CHI_SQUARE:
                 break
             shrink = 1 - _CURVE_CHI_SQUARE / chi_square
@@ -177,5 +211,5 @@ def _widening(row: Floats, present: int, limit: np.float32) -> np.float32:
         excess = total / (max(present, 1) * _USUAL_SPREAD * limit * factor)
         if excess < 1.01:
             break
-        factor = min(factor * excess**1.3, _MAX_WIDENING)
+        factor = min(factor * float(excess) ** 1.3, _MAX_WIDENING)
     return np.float32(max(factor / chance, 1.0))

@@ -30,7 +30,7 @@ class Coverage:
         present = len(results) - count_gaps(results, np.ones(len(results), np.bool_))
         tested = wafer.passed & ~wafer.aborted & (present > 0)
         gaps = count_gaps(results, self.core & (_presence(results, tested) > 0.5 * tested.sum()))
-        lacking = np.flatnonzero(tested & (gaps > max(self.allowed_gaps, _ordinary_gaps(gaps[tested]))))
+        lacking = np.flatnonzero(tested & (gaps > max(int(self.allowed_gaps), _ordinary_gaps(gaps[tested]))))
         reasons[lacking] = [f"lacks {count} of the results that nearly all dies have" for count in gaps[lacking]]
         reasons[present < 0.5 * self.core.sum()] = "has fewer than half of the usual results"
         reasons[present == 0] = "has no results"

@@ -15,7 +15,7 @@ from waferscreen_model.scoring.regression import Regression
 from waferscreen_model.scoring.resemblance import KnownFailures
 from waferscreen_model.scoring.runtime import Graphs, in_batches
 from waferscreen_model.scoring.tails import TERMS
-from waferscreen_model.wafer import Doubles, Floats, Indices, Wafer
+from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Wafer
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,6 @@ class Findings:
     rows: Indices
     normalized: Normalized
     signals: Signals
-    noise: Floats  # by test: the sigmas in one unit of its residuals on this wafer
     latents: Floats
     framed: Floats
     evidence: dict[Kind, Floats]
@@ -72,12 +71,14 @@ class Detector:
     batch_dies: int
     known: KnownFailures | None = None
 
-    def examine(self, wafer: Wafer, rows: Indices, *, by_reference: bool = False) -> Findings:
+    def examine(
+        self, wafer: Wafer, rows: Indices, *, by_reference: bool = False, suspect: Mask | None = None
+    ) -> Findings:
         """`wafer` has the model's tests; `rows` are the dies to score, in scoring order."""
         statistics = self.statistics
-        normalized = normalize(wafer, rows, statistics.scaling, by_reference=by_reference)
+        normalized = normalize(wafer, rows, statistics.scaling, by_reference=by_reference, suspect=suspect)
         regression = statistics.regression
-        residuals, noise = adapt(normalized, regression.residuals_of, regression, statistics.residual_limits)
+        residuals = adapt(normalized, regression.residuals_of, regression, statistics.residual_limits)
         signals = Signals.of(residuals, normalized.bounded, self.groups)
         evidence = pool(signals, normalized.missing, statistics.tails, self.groups)
         latents = self.graphs("encoder")(z_scores(wafer, rows)[0] if self.as_published else normalized.bounded)
@@ -86,7 +87,7 @@ class Detector:
         if self.known:
             features = self.known.signature.features(framed, signals)
             evidence[Kind.KNOWN_FAILURE] = in_batches(self.graphs("known_failure"), self.batch_dies, features)
-        return Findings(rows, normalized, signals, noise, latents, framed, evidence)
+        return Findings(rows, normalized, signals, latents, framed, evidence)
 
 
 @dataclass(frozen=True, eq=False)

@@ -118,4 +118,4 @@ def _pool(
             count[die] += present
         for die in range(dies):
             shares[die] += np.float32(0) if gaps[die] else program_share(current[die])
-    return worst, total / np.maximum(count, np.float32(1)), by_program
+    return worst, (total / np.maximum(count, np.float32(1))).astype(np.float32), by_program

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from waferscreen_model.compiled import vector_kernel
-from waferscreen_model.normalize import z_scores
+from waferscreen_model.normalize import cut_off, z_scores
 from waferscreen_model.scoring.detector import Detector, Findings
 from waferscreen_model.scoring.evidence import REASONS, Groups, Kind, Signals, program_share
 from waferscreen_model.scoring.latent import coordinates
@@ -28,7 +28,7 @@ def reasons(
     """Each die's leading kind of evidence in words, and the known failure that it resembles, if any."""
     kinds = list(manifest.weights)
     leading = np.argmax([surprise[kind][dies] + np.log(manifest.weights[kind]) for kind in kinds], axis=0)
-    texts = np.array([REASONS[kind] for kind in kinds], object)[leading]
+    texts: Texts = np.array([REASONS[kind] for kind in kinds], object)[leading]
     if detector.known and manifest.failures:
         resembles, leads = REASONS[Kind.KNOWN_FAILURE], leading == kinds.index(Kind.KNOWN_FAILURE)
         also = ~leads & (surprise[Kind.KNOWN_FAILURE][dies] > -np.log(_RESEMBLANCE_SHARE))
@@ -80,10 +80,10 @@ class Inspection:
         findings, scaling, normalized = self.findings, self.detector.statistics.scaling, self.findings.normalized
         site, cells = normalized.dies.site[self.dies], (tests, np.arange(len(self.dies)))
         measured = scaling.to_sigmas(wafer.values, findings.rows[self.dies], site, normalized.centre)[0][cells]
-        residual = self.signals.residuals[cells] * findings.noise[tests]
-        off = np.where(
-            _is_outlier(self.alone[cells], self.given_others[cells]), normalized.sigmas[tests, self.dies], residual
-        )
+        regression, sigmas = self.detector.statistics.regression, normalized.sigmas.take(self.dies, axis=1)
+        residuals = regression.residuals(sigmas, cut_off(sigmas, scaling.gross), ~self.present)
+        residual = residuals[cells] * regression.noise[tests]
+        off = np.where(_is_outlier(self.alone[cells], self.given_others[cells]), sigmas[cells], residual)
         return scaling.to_units(measured - off, tests, site, normalized.centre)
 
     def deviations(self) -> Floats:

@@ -5,12 +5,18 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.evidence import Kind
 from waferscreen_model.wafer import Setup
 
 FORMAT_VERSION = 1
 
 FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]*$")]
+
+
+def check_product_name(name: str) -> None:
+    if "/" in name or not name.strip(". ") or not name.isprintable():
+        raise InputError(f"{name!r} cannot be part of a URL. Train with a --product that has no slash.")
 
 
 class _Record(BaseModel):

@@ -34,6 +34,7 @@ from waferscreen_model.wafer import ABSENT, Floats, Texts, Wafer
 
 Aliases = Mapping[str, str] | None
 
+_RECENTRINGS, _MIN_SUSPECT_SHARE, _MAX_SUSPECT_SHARE = 3, 0.05, 0.35
 _TOO_FEW = f"its wafer has fewer than {MIN_WAFER_DIES} usable dies"
 
 
@@ -89,6 +90,8 @@ class Model:
         if small and self.manifest.as_published:
             objections[rows], rows = _TOO_FEW, rows[:0]
         findings = self.detector.examine(aligned, rows, by_reference=small) if len(rows) else None
+        if findings is not None and not small and not self.manifest.as_published and not aligned.located.any():
+            findings = self._recentred(aligned, findings)
         return Examined(aligned, changes, objections, findings, small and findings is not None)
 
     def score(self, wafer: Wafer, target_yield: float | None = None, aliases: Aliases = None) -> WaferScores:
@@ -141,6 +144,20 @@ class Model:
         if (findings := self.examine(wafer, aliases).findings) is not None:
             out[findings.rows] = Inspection.of(self.detector, findings, np.arange(len(findings.rows))).deviations().T
         return out
+
+    def _recentred(self, wafer: Wafer, findings: Findings) -> Findings:
+        """If many parts are bad they drag the centre, and good ones look bad too: centre again without the worst.
+
+        Not for a mapped wafer, whose surface would run wild where a whole region is left out.
+        """
+        limit = np.quantile(self.calibration.scores, 0.99)
+        for _ in range(_RECENTRINGS):
+            score = self.judge.score(findings.evidence)
+            suspect = score > max(limit, np.quantile(score, 1 - _MAX_SUSPECT_SHARE))
+            if np.mean(suspect == findings.normalized.trend.trusted) < _MIN_SUSPECT_SHARE:
+                break
+            findings = self.detector.examine(wafer, findings.rows, suspect=suspect)
+        return findings
 
     def _yield(self, target_yield: float | None) -> float:
         return self.manifest.target_yield if target_yield is None else target_yield

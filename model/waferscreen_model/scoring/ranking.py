@@ -27,16 +27,17 @@ class Ranking:
     tail_scale: Doubles  # a scalar
 
     @classmethod
-    def fit(cls, healthy: ArrayLike) -> Self:
+    def fit(cls, healthy: ArrayLike, least_scale: float = 1e-3) -> Self:
         values = np.asarray(healthy, np.float64)
         knots = np.quantile(values, np.linspace(0, 1 - _TAIL_SHARE, _KNOTS))
         # The median excess, because the largest ones are the defects that nobody could label.
         scale = (np.quantile(values, 1 - _TAIL_SHARE / 2) - knots[-1]) / math.log(2)
-        return cls(knots, np.asarray(max(scale, 0.05 * (knots[-1] - knots[_KNOTS // 2]), 1e-3)))
+        return cls(knots, np.asarray(max(scale, 0.05 * (knots[-1] - knots[_KNOTS // 2]), least_scale)))
 
     def surprise(self, evidence: ArrayLike) -> Doubles:
         values = np.asarray(evidence, np.float64)
-        body = np.interp(values, self.knots, -np.log1p(-np.linspace(0, 1 - _TAIL_SHARE, _KNOTS)))
+        just_below = np.nextafter(values, -np.inf)  # so that a value which many healthy dies share is no surprise
+        body = np.interp(just_below, self.knots, -np.log1p(-np.linspace(0, 1 - _TAIL_SHARE, _KNOTS)))
         excess = np.maximum(values - self.knots[-1], 0) / self.tail_scale
         return np.asarray(body + _SOFTENING * np.log1p(excess / _SOFTENING))
 

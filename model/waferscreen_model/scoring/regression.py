@@ -32,7 +32,8 @@ class Regression:
         factors = bounded.T @ self.projection
         if missing.any():
             model = (self.projection, self.loadings, self.partners, self.weights)
-            _fill_gaps(bounded, *np.nonzero(missing), factors, model)
+            tests, dies = np.nonzero(missing)
+            _fill_gaps(bounded, tests, dies, factors, model)
         out = self.loadings @ factors.T
         _finish(out, sigmas, bounded, missing, self.partners, self.weights, self.noise)
         return out

@@ -16,6 +16,7 @@ from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Wafer
 _INTERVAL = (0.05, 0.95)
 _RESAMPLES = 400
 _MIN_WAFERS = 4
+_LEAST_SCALES = {Kind.KNOWN_FAILURE: 0.04}  # a forest gives most healthy dies no vote at all; one vote proves little
 _REFERENCE_DIES = 2000
 
 
@@ -57,7 +58,9 @@ class Calibrated:
 
 
 def fit_judge(evidence: Mapping[Kind, Floats], weights: Mapping[Kind, float]) -> Judge:
-    return Judge({kind: Ranking.fit(values) for kind, values in evidence.items()}, weights)
+    return Judge(
+        {kind: Ranking.fit(values, _LEAST_SCALES.get(kind, 1e-3)) for kind, values in evidence.items()}, weights
+    )
 
 
 def calibrate(

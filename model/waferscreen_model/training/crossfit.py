@@ -37,7 +37,7 @@ def cross_fit(wafers: Sequence[Normalized], fold_of: Indices, groups: Groups) ->
     own_folds = np.split(fold_of, np.cumsum([len(wafer.dies) for wafer in wafers])[:-1])
     pairs = [(wafer, partial(_held_out_residuals, by_fold, own)) for wafer, own in zip(wafers, own_folds, strict=True)]
     limits = _limits(np.hstack([residuals_of(wafer) for wafer, residuals_of in pairs]), missing)
-    residuals = np.hstack(list(in_parallel(lambda pair: adapt(*pair, regression, limits)[0], pairs)))
+    residuals = np.hstack(list(in_parallel(lambda pair: adapt(*pair, regression, limits), pairs)))
     signals = Signals.of(residuals, np.hstack([wafer.bounded for wafer in wafers]), groups)
 
     def held_out_evidence(dies: Indices) -> dict[Kind, Floats]:
@@ -74,7 +74,7 @@ def _limits(residuals: Floats, missing: Mask) -> Floats:
     step = -(-residuals.shape[1] // _TAIL_DIES)
     ordered = np.sort(np.abs(residuals[:, ::step]), axis=1)  # the gaps, being 0, come first
     rank = ordered.shape[1] - 1 - np.count_nonzero(~missing[:, ::step], axis=1) // 20
-    return np.maximum(ordered[np.arange(len(ordered)), rank], np.float32(_MIN_RESIDUAL_LIMIT))
+    return np.asarray(np.maximum(ordered[np.arange(len(ordered)), rank], _MIN_RESIDUAL_LIMIT))
 
 
 def _fit_all_tails(signals: Signals, missing: Mask, dies: Indices) -> Signals:

@@ -155,5 +155,5 @@ def _latent_figures(healthy: Examples, failures: Examples) -> dict[str, str]:
         with chart(figures, f"The latent space {title} oversampling", "t-SNE 1", "t-SNE 2") as axes:
             for index, label, colour in ((0, "healthy", GREY), (2, "generated", BLUE), (1, "failure", ORANGE)):
                 if len(parts[index]):
-                    axes.scatter(*parts[index].T, s=10, color=colour, label=label)
+                    axes.scatter(parts[index][:, 0], parts[index][:, 1], s=10, color=colour, label=label)
     return figures

@@ -39,7 +39,7 @@ def draw_sample(
     wafers: Sequence[Wafer], rng: np.random.Generator, failures: Sequence[DieId] = (), max_results: int = MAX_RESULTS
 ) -> Sample:
     """Each wafer is visited once, and gives the same number of dies if it has more than its share."""
-    kept, read, failed, unusable, has_verdicts = [], 0, 0, 0, False
+    kept, read, failed, unusable, has_verdicts = list[Wafer](), 0, 0, 0, False
     search, confirmed = Search(failures), 0
     for wafer in wafers:
         results = np.ascontiguousarray(wafer.values.T)

@@ -19,7 +19,7 @@ from waferscreen_model.rules.baseline import fit_baseline
 from waferscreen_model.scoring.bundle import REPORT, check_destination, flatten, pack, seal, write_bundle
 from waferscreen_model.scoring.detector import Detector
 from waferscreen_model.scoring.evidence import Groups
-from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.scoring.manifest import Manifest, check_product_name
 from waferscreen_model.scoring.ranking import check_yield, dies_needed
 from waferscreen_model.scoring.runtime import open_graphs
 from waferscreen_model.training.calibration import calibrate
@@ -58,6 +58,7 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
     """`wafers` may load lazily: each is visited two or three times, and only a sample of bounded size is kept."""
     preset = PRESETS[options.preset] if isinstance(options.preset, str) else options.preset
     hardware, rng = Hardware.choose(options.device, options.progress), np.random.default_rng(options.seed)
+    check_product_name(options.product)
     check_yield(options.target_yield)
     check_destination(out)
     if options.failures and preset.as_published:

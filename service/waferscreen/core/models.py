@@ -20,7 +20,7 @@ from waferscreen.store.files import sha256_of
 from waferscreen.store.history import StoredModel, find_model
 from waferscreen.store.tables import activations, current_revisions, models, products, revisions, wafers
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.scoring.manifest import Manifest, check_product_name
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Setup
 
@@ -168,8 +168,7 @@ def _readable_model(service: Service, caller: Caller, product: str, version: str
 def _check_product(found: str, expected: str | None) -> None:
     if expected is not None and found != expected:
         raise InputError(f"The bundle was trained for product {found}, not {expected}.")
-    if "/" in found or not found.strip(". ") or not found.isprintable():
-        raise InputError(f"{found!r} cannot be part of a URL. Train with a --product that has no slash.")
+    check_product_name(found)
 
 
 def _register(connection: sa.Connection, caller: Caller, model: Model, sha256: str) -> None:

@@ -53,6 +53,14 @@ def test_any_shape_of_table_keeps_its_yield_and_catches_a_gross_die(dies, tests,
     assert 0.015 < np.mean(decisions == Decision.SCREEN) < 0.1
 
 
+def test_a_table_with_many_bad_parts_does_not_drag_the_good_ones_down(tmp_path):
+    model, new = Model.load(train_quickly([table(800, 30, 1)], tmp_path)), table(1000, 30, 2)
+    new.values[:250, :8] += 3
+    screened = model.score(new).decision == Decision.SCREEN
+    assert screened[:250].all()
+    assert screened[250:].mean() < 0.09
+
+
 @pytest.mark.parametrize(("dies", "target"), [(40, 0.95), (300, 0.999)])
 def test_too_few_dies_for_the_yield_is_an_error_and_writes_nothing(dies, target, tmp_path):
     with pytest.raises(InputError, match=f"needs at least .* and there are {dies}"):
