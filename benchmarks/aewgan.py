@@ -107,9 +107,8 @@ def main() -> None:
     for seed in range(5):
         records.measure(partial(measure, seed), seed=seed)
     table = records.table().drop(columns="seed").groupby(["protocol", "method"], sort=False).mean()
-    protocols = table.index.unique("protocol")
-    side_by_side = table.loc[protocols[0]].join(table.loc[protocols[1]], lsuffix=" (after)", rsuffix=" (real)")
-    print(markdown(side_by_side))
+    sides = table.loc["after oversampling"].add_suffix(" (after)"), table.loc["real held-out"].add_suffix(" (real)")
+    print(markdown(sides[0].join(sides[1])))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from waferscreen_model.scoring.runtime import Graphs, in_batches
 from waferscreen_model.scoring.tails import TERMS
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Wafer
 
+_SURELY_SCREENED = 6.0
+
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
@@ -103,4 +105,12 @@ class Judge:
     def score(self, evidence: Mapping[Kind, Floats]) -> Doubles:
         if len(self.weights) == 1:  # nothing to put on a common scale
             return evidence[next(iter(self.weights))].astype(np.float64)
-        return combine({kind: self.rankings[kind].surprise(evidence[kind]) for kind in self.weights}, self.weights)
+        surprise = {kind: self.rankings[kind].surprise(evidence[kind]) for kind in self.weights}
+        if Kind.KNOWN_FAILURE in surprise:
+            # Among dies that are all screened anyway, one like a known failure ranks above one that is merely odd.
+            surprise = {kind: _damped(s) if kind != Kind.KNOWN_FAILURE else s for kind, s in surprise.items()}
+        return combine(surprise, self.weights)
+
+
+def _damped(surprise: Doubles) -> Doubles:
+    return np.minimum(surprise, _SURELY_SCREENED) + np.log1p(np.maximum(surprise - _SURELY_SCREENED, 0))

@@ -19,6 +19,7 @@ from waferscreen_model.wafer import Doubles, Floats, Indices
 _FOLDS = 4
 _MAX_SIGNATURE_TESTS = 32
 _SIGNATURE_ERRORS = 3.0
+_BLUR = 0.3
 _CLEAR_GAIN = 0.1  # a later, less simple design must win by this much
 
 CLASSIFIERS: dict[str, Callable[[int], Classifier]] = {
@@ -79,8 +80,8 @@ class TrainingSet:
             (getattr(healthy.signals, part), getattr(failures.signals, part)) for part in ("residuals", "marginals")
         )
         signature = Signature(*(_telling_tests(*pair)[: _MAX_SIGNATURE_TESTS * residuals] for pair in pairs))
-        bad = failures.features(signature)
-        return cls(signature, healthy.features(signature), oversample(bad, len(healthy)) if oversampled else bad)
+        good, bad = healthy.features(signature), failures.features(signature)
+        return cls(signature, _blurred(good), _blurred(oversample(bad, len(good)) if oversampled else bad))
 
     def fit(self, name: str) -> Classifier:
         labels = np.repeat((0, 1), (len(self.healthy), len(self.failures)))
@@ -115,6 +116,14 @@ def _validate(
             held_out = np.flatnonzero(fold_of == fold)
             found[name][side][held_out] = margins(fitted[name], dies.features(training.signature)[held_out])
     return [Trial(Design(name, residuals, oversampled), *found[name]) for name in CLASSIFIERS]
+
+
+def _blurred(features: Floats) -> Floats:
+    """Failures and healthy dies are normalized in separate passes, which leaves tiny offsets on quantized tests.
+
+    A forest would tell the two apart by those alone, and cross-validation would believe it.
+    """
+    return features + _BLUR * np.random.default_rng(len(features)).standard_normal(features.shape, np.float32)
 
 
 def _telling_tests(healthy: Floats, failures: Floats) -> Indices:

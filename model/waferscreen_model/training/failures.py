@@ -60,8 +60,9 @@ def observe(detector: Detector, wafers: Iterable[Wafer], failures: Sequence[DieI
         if not len(listed := Search(failures).rows(wafer)):
             continue
         rows = scoring_order(wafer, wafer.passed & (detector.statistics.coverage.objections(wafer) == ""))
-        if len(dies := np.flatnonzero(np.isin(rows, listed))):
-            findings = detector.examine(wafer, rows, by_reference=len(rows) < MIN_WAFER_DIES)
+        failed = np.isin(rows, listed)
+        if len(dies := np.flatnonzero(failed)):
+            findings = detector.examine(wafer, rows, by_reference=len(rows) < MIN_WAFER_DIES, suspect=failed)
             labels += [str(DieId.of(wafer, row)) for row in rows[dies]]
             framed.append(findings.framed[dies])
             signals.append(vars(findings.signals.take(dies)).values())

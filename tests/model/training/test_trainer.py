@@ -135,6 +135,16 @@ def test_too_few_failures_leave_the_model_unsupervised_and_out_of_the_healthy_se
     assert manifest.training_dies == Model.load(bundle).manifest.training_dies - 2
 
 
+def test_healthy_dies_called_failures_teach_nothing(tmp_path):
+    parts = table(600, 30, 1)
+    parts.values[:, :15] = np.random.default_rng(0).random((600, 15)) < 0.03  # nearly constant, as real flags are
+    parts.part_id[:] = np.arange(600).astype(str)
+    failures = tuple(DieId(part_id=str(part)) for part in range(60))
+    manifest = Model.load(train_quickly([parts], tmp_path, failures=failures)).manifest
+    assert Kind.KNOWN_FAILURE not in manifest.weights
+    assert "latent space after oversampling" in (tmp_path / "report.html").read_text()
+
+
 def test_a_failure_that_is_not_in_the_data_is_an_error(fab, tmp_path):
     with pytest.raises(InputError, match=r"such as A/01 \(999, 0\), are not among"):
         train_quickly(fab.lot("A", wafers=1, seed=1).wafers, tmp_path, failures=(DieId("A", "01", 999, 0),))
