@@ -21,7 +21,7 @@ from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.training.trainer import TrainingOptions, train
 from waferscreen_model.wafer import Doubles, Mask, Wafer
 
-_STRENGTH = 1.45  # at which the unsupervised model catches about half
+_STRENGTH = 1.75  # at which the unsupervised model catches about half
 
 
 def _train(wafers: Sequence[Wafer], failures: Sequence[DieId], seed: int) -> Model:

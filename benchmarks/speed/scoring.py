@@ -83,16 +83,16 @@ def against_peers(bench: Bench) -> list[dict]:
 
 
 def paper_served(bench: Bench) -> list[dict]:
-    """The fully trained paper preset of the detection benchmark, on its test wafer sent as two."""
+    """The fully trained paper preset of the detection benchmark, on its test wafer."""
     split = SPLITS["planted"](0)
     trained(bench.work, "paper", "planted", 0, split)
     folder, wafer = bench.work / "models" / "paper-planted-0", split.test[0]
-    halves, rows = [wafer.take(np.arange(half, len(wafer), 2)) for half in (0, 1)], []
+    rows = []
     eager = eager_paper_seconds(wafer.take(np.arange(600))) * len(wafer)
     exact = None
     for runtime in ("onnx", "onnx-int8"):
         model, found = Model.load(folder, runtime), []
-        ours = seconds(lambda model=model, found=found: found.append(score_all(model, halves) == Decision.SCREEN))
+        ours = seconds(lambda model=model, found=found: found.append(score_all(model, [wafer]) == Decision.SCREEN))
         exact = found[0] if exact is None else exact
         overlap = (found[0] & exact).sum() / (found[0] | exact).sum()
         rows.append(row(f"Paper preset on {runtime}, {len(wafer):,} dies", ours, "eager", eager, jaccard=overlap))

@@ -85,7 +85,9 @@ class Detector:
         evidence = pool(signals, normalized.missing, statistics.tails, self.groups)
         latents = self.graphs("encoder")(z_scores(wafer, rows)[0] if self.as_published else normalized.bounded)
         framed = statistics.frame.framed(latents, normalized.dies, normalized.trend.trusted)
-        evidence[Kind.DIFFUSION] = in_batches(self.graphs("dit"), self.batch_dies, framed, coordinates(normalized.dies))
+        dit, places = self.graphs("dit"), coordinates(normalized.dies)
+        # The paper's DiT takes seconds a wafer, so even a lot of one wafer should have every core.
+        evidence[Kind.DIFFUSION] = in_batches(dit, self.batch_dies, framed, places, all_cores=self.as_published)
         if self.known:
             features = self.known.signature.features(framed, signals)
             evidence[Kind.KNOWN_FAILURE] = in_batches(self.graphs("known_failure"), self.batch_dies, features)

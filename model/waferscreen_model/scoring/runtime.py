@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from waferscreen_model.errors import BundleError, InputError
+from waferscreen_model.parallel import in_parallel
 from waferscreen_model.wafer import Floats
 
 RuntimeName = Literal["onnx", "onnx-int8", "torchscript"]
@@ -37,10 +38,14 @@ def open_graphs(files: Mapping[str, bytes], runtime: RuntimeName) -> Graphs:
     return graph
 
 
-def in_batches(graph: Graph, batch: int, *inputs: Floats) -> Floats:
+def in_batches(graph: Graph, batch: int, *inputs: Floats, all_cores: bool = False) -> Floats:
     """Batches that fit the cache run faster than one large one."""
+
+    def run(start: int) -> Floats:
+        return graph(*(array[start : start + batch] for array in inputs))
+
     starts = range(0, len(inputs[0]), batch)
-    return np.concatenate([graph(*(array[start : start + batch] for array in inputs)) for start in starts])
+    return np.concatenate(list(in_parallel(run, starts) if all_cores else map(run, starts)))
 
 
 def import_onnxruntime() -> None:

@@ -120,7 +120,8 @@ def _plan(data: Dataset, preset: Preset, target_yield: float, rng: np.random.Gen
     """The folds, and the dies that set the threshold: for the paper's score, only those that its networks never see."""
     needed = max(MIN_DIES, dies_needed(target_yield))
     if data.dies >= needed:
-        folds = split(data.wafers, 10 if data.dies * len(data.tests) <= _MAX_RESULTS_FOR_TEN_FOLDS else 5, rng)
+        cheap = max(data.dies, len(data.tests)) * len(data.tests) <= _MAX_RESULTS_FOR_TEN_FOLDS
+        folds = split(data.wafers, 10 if cheap else 5, rng)
         calibrating = held_out_of(folds) if preset.as_published else np.ones(data.dies, np.bool_)
         if calibrating.sum() >= dies_needed(target_yield):
             return folds, calibrating

@@ -10,6 +10,7 @@ import uvicorn
 
 from waferscreen.api.app import create_app
 from waferscreen.core.access import create_first_key
+from waferscreen.core.admission import share_heaps
 from waferscreen.core.callers import local_caller
 from waferscreen.core.models import activate, upload_model
 from waferscreen.core.service import Service, open_service
@@ -22,6 +23,7 @@ from waferscreen_model.errors import InputError
 def run_server(settings: Settings, model_folders: Sequence[Path], host: str, port: int) -> None:
     """Port 0 takes a free one. The address goes to standard output, and the log to standard error."""
     configure_logging(settings.log_level)
+    share_heaps()
     with bind(host, port) as listener, open_service(settings) as service:
         config = _configure(service)
         for folder in model_folders:

@@ -51,4 +51,4 @@ def test_a_sampled_wafer_is_held_until_the_recipe_declares_it(floor, admin, real
     [held] = reply["wafers"]
     assert (held["status"], held["holds"][0]["cause"]) == ("hold", "unscored")
     floor.call("PUT", f"{product}/recipe", 200, json={"sampled_testing": "good"})
-    assert floor.post(f"/v1/wafers/{held['id']}/rescore")["holds"] == held["holds"][1:]
+    assert floor.post(f"/v1/wafers/{held['id']}/rescore")["holds"] == []
