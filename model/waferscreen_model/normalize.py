@@ -138,9 +138,13 @@ def _to_sigmas(
             gross_dies[die] |= abs(value) > limit
 
 
-@vector_kernel
 def cut_off(sigmas: Floats, limits: Floats) -> Floats:
-    out = np.empty_like(sigmas)
+    out = np.empty_like(sigmas)  # by NumPy, which asks for huge pages
+    _cut_off(sigmas, limits, out)
+    return out
+
+
+@vector_kernel
+def _cut_off(sigmas: Floats, limits: Floats, out: Floats) -> None:
     for test in range(len(sigmas)):
         clip_row(sigmas[test], limits[test], out[test])
-    return out

@@ -117,14 +117,29 @@ def clip_row(row: Floats, limit: np.float32, out: Floats) -> int:
 @vector_kernel
 def subtract_fit(row: Floats, pull: Floats, basis: Floats, projector: Floats, total: Floats) -> float:
     """Fit `pull`, take the fit off `row` and add its coefficients to `total`. Returns the largest of them."""
-    largest = 0.0
-    for term in range(len(basis)):
-        weights, shape = projector[term], basis[term]
-        coefficient = np.float32(0)
+    last, fitted = len(basis) - 1, np.empty(len(basis), np.float32)
+    for term in range(0, len(basis), 4):  # four terms a pass, to read the row less often
+        second, third, fourth = min(term + 1, last), min(term + 2, last), min(term + 3, last)
+        a, b, c, d = projector[term], projector[second], projector[third], projector[fourth]
+        on_a = on_b = on_c = on_d = np.float32(0)
         for die in range(len(row)):
-            coefficient += weights[die] * pull[die]
+            on_a += a[die] * pull[die]
+            on_b += b[die] * pull[die]
+            on_c += c[die] * pull[die]
+            on_d += d[die] * pull[die]
+        fitted[term], fitted[second], fitted[third], fitted[fourth] = on_a, on_b, on_c, on_d
+    add_terms(row, -fitted, basis)
+    total += fitted
+    return float(np.abs(fitted).max())
+
+
+@vector_kernel
+def add_terms(row: Floats, coefficients: Floats, basis: Floats) -> None:
+    """Adds the first terms of the basis, one for each coefficient."""
+    weights, last = np.zeros(len(coefficients) + 3, np.float32), len(coefficients) - 1
+    weights[: last + 1] = coefficients
+    for term in range(0, len(coefficients), 4):
+        a, b, c, d = basis[term], basis[min(term + 1, last)], basis[min(term + 2, last)], basis[min(term + 3, last)]
+        of_a, of_b, of_c, of_d = weights[term], weights[term + 1], weights[term + 2], weights[term + 3]
         for die in range(len(row)):
-            row[die] -= coefficient * shape[die]
-        total[term] += coefficient
-        largest = max(largest, abs(float(coefficient)))
-    return largest
+            row[die] += of_a * a[die] + of_b * b[die] + of_c * c[die] + of_d * d[die]

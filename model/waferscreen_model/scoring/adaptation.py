@@ -10,7 +10,7 @@ import numpy as np
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.normalize import Normalized
 from waferscreen_model.scoring.regression import Regression
-from waferscreen_model.trend import clip_row, remove_row, subtract_fit
+from waferscreen_model.trend import add_terms, clip_row, remove_row, subtract_fit
 from waferscreen_model.wafer import Floats, Mask
 
 _FACTORS, _FACTOR_SIGMAS, _MIN_FACTOR_DIES = 8, 3.0, 250
@@ -119,10 +119,7 @@ def _predictions(
     for die in range(len(own)):
         level[die] = own[die] - residual[die] * noise
     clip_row(level, np.float32(_CURVE_SIGMAS), line)
-    for term in range(len(trend)):
-        shape, coefficient = basis[term], trend[term]
-        for die in range(len(own)):
-            level[die] += coefficient * shape[die]
+    add_terms(level, trend, basis)
     limit = np.float32(_CURVE_SIGMAS)
     for die in range(len(own)):
         level[die] = limit if level[die] > limit else (-limit if level[die] < -limit else level[die])

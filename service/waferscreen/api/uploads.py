@@ -1,5 +1,6 @@
 """Spools a request's files to disk, hashing them on the way."""
 
+import asyncio
 import hashlib
 import math
 from collections.abc import AsyncIterator, Callable
@@ -43,8 +44,7 @@ async def with_files(request: Request, max_bytes: int, name: str, work: Callable
         media_type, options = parse_options_header(request.headers.get("content-type"))
         is_multipart = media_type.lower().startswith(b"multipart/")
         write = _Parts(spool, options.get(b"boundary", b"")).write if is_multipart else spool.start(name).write
-        async for batch in _batches(request):
-            await run_in_threadpool(write, batch)
+        await _copy(request, write)
 
         def finish() -> _Result:
             with cleanup:  # Deleting a large file can take long enough to stall the event loop.
@@ -54,6 +54,17 @@ async def with_files(request: Request, max_bytes: int, name: str, work: Callable
 
         # `place` is the bound here. Lots that wait their turn must not use up the threads that serve queries.
         return await anyio.to_thread.run_sync(finish, limiter=anyio.CapacityLimiter(math.inf))
+
+
+async def _copy(request: Request, write: Callable[[bytes], None]) -> None:
+    """One batch is hashed and written while the next arrives."""
+    writing: asyncio.Future[None] = asyncio.ensure_future(asyncio.sleep(0))
+    try:
+        async for batch in _batches(request):
+            await writing
+            writing = asyncio.ensure_future(run_in_threadpool(write, batch))
+    finally:
+        await writing
 
 
 async def _batches(request: Request) -> AsyncIterator[bytes]:
