@@ -10,6 +10,7 @@ from waferscreen.recipe import Recipe, RuleLimits
 from waferscreen_model.rules.drift import Drift
 from waferscreen_model.rules.findings import Findings
 from waferscreen_model.rules.maverick import Excursion, beyond_chance
+from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.results import Decision, ProgramChanges, WaferScores
 from waferscreen_model.wafer import Mask, Wafer
 
@@ -18,6 +19,8 @@ HoldCause = Literal["unscored", "no_verdicts", "program_change", "shifted", "scr
 _NAMES_SHOWN = 5
 # At a very high target yield, a few real defects are already a multiple of the calibrated rate.
 _LEAST_EXCESS_RATE = 0.02
+# A threshold that never saw how wafers differ triples the loss of some healthy ones.
+_LEEWAY_FOR_FEW_WAFERS = 1.5
 
 
 class Hold(BaseModel):
@@ -28,15 +31,16 @@ class Hold(BaseModel):
 
 
 def find_holds(
-    wafer: Wafer, scores: WaferScores, findings: Findings, recipe: Recipe, *, expects_verdicts: bool
+    wafer: Wafer, scores: WaferScores, findings: Findings, recipe: Recipe, manifest: Manifest
 ) -> tuple[Hold, ...]:
     """`wafer` has the model's tests."""
+    leeway = 1 if manifest.calibration.held_out != "dies" else _LEEWAY_FOR_FEW_WAFERS
     return (
         *_unscored(scores, findings.untested, recipe),
-        *(_no_verdicts(wafer, scores) if expects_verdicts else ()),
+        *(_no_verdicts(wafer, scores) if manifest.has_verdicts else ()),
         *_program_changes(scores.changes, recipe),
         *_shifted(findings.drift, wafer.tests, recipe.limits),
-        *_screen_rate(scores, recipe.limits.screen_factor),
+        *_screen_rate(scores, leeway * recipe.limits.screen_factor),
         *map(_excursion, findings.excursions),
     )
 

@@ -30,7 +30,7 @@ def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullc
     with stage("rules"):
         strictness = Strictness(limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas)
         findings = apply_rules(aligned, model.baseline, strictness)
-        holds = find_holds(aligned, scores, findings, recipe, expects_verdicts=manifest.has_verdicts)
+        holds = find_holds(aligned, scores, findings, recipe, manifest)
     dies = wafer.without_results()
     return WaferResult(dies, manifest.product, manifest.version, model.tests, recipe, scores, findings, holds)
 

@@ -17,8 +17,11 @@ def ships(floor, die):
     return stored["ships"]
 
 
-def typical(reply):
-    return min(reply["dies"], key=lambda die: np.inf if die["score"] is None else die["score"])["die_row"]
+def typical(reply, near):
+    """A healthy die whose results would be at home in the place of `near`."""
+    passed = [die for die in reply["dies"] if die["decision"] == "pass" and die["site"] == near["site"] and die != near]
+    passed.sort(key=lambda die: np.hypot(die["die_x"] - near["die_x"], die["die_y"] - near["die_y"]))
+    return min(passed[:4], key=lambda die: die["score"])["die_row"]
 
 
 def test_the_last_disposition_decides_and_all_stay_on_record(floor, wafers):
@@ -53,7 +56,7 @@ def test_a_retest_clears_neither_a_screen_nor_a_scrap_and_voids_a_release(floor,
         floor.dispose(die_path(die), action)
 
     for die in (screened, released, scrapped):
-        floor.submit(retested(wafers[0], die["die_row"], like=typical(reply)))
+        floor.submit(retested(wafers[0], die["die_row"], like=typical(reply, die)))
 
     assert floor.get(die_path(screened))["die"]["decision"] == "pass"
     assert [ships(floor, die) for die in (screened, released, scrapped, untouched)] == [False, False, False, True]
@@ -81,7 +84,7 @@ def test_a_held_wafer_has_a_notice_and_no_map_until_released(floor, wafers):
     assert ships(floor, first(reply, "pass"))
     assert not ships(floor, first(reply, "unscored"))
 
-    floor.submit(retested(held, first(reply, "screen")["die_row"], like=typical(reply)))
+    floor.submit(retested(held, first(reply, "screen")["die_row"], like=typical(reply, first(reply, "screen"))))
     floor.call("GET", f"{path}/maps/sinf", 409)
 
 

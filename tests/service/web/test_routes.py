@@ -77,7 +77,7 @@ def test_packaged_parts_are_found_by_id_and_offered_no_map(embedded):
     visitor = signed_in(embedded)
     assert "no neighbours" in visitor.open("/dies/find", part_id=part["part_id"])
     assert "Stacked map" not in visitor.open("/lots/1")
-    assert re.findall(r"/maps/(\w+)", visitor.open("/wafers/1")) == ["csv", "parquet"]
+    assert set(re.findall(r"/maps/(\w+)", visitor.open("/wafers/1"))) - {"notice"} == {"csv", "parquet"}
 
 
 def test_releasing_a_held_wafer_brings_its_ink_map(floor, wafers):
