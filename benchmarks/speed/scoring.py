@@ -85,18 +85,12 @@ def against_peers(bench: Bench) -> list[dict]:
 def paper_served(bench: Bench) -> list[dict]:
     """The fully trained paper preset of the detection benchmark, on its test wafer."""
     split = SPLITS["planted"](0)
-    trained(bench.work, "paper", "planted", 0, split)
-    folder, wafer = bench.work / "models" / "paper-planted-0", split.test[0]
-    rows = []
+    model, wafer, served = trained(bench.work, "paper", "planted", 0, split), split.test[0], []
+    ours = seconds(lambda: served.append(score_all(model, [wafer]) == Decision.SCREEN))
     eager = eager_paper_seconds(wafer.take(np.arange(600))) * len(wafer)
-    exact = None
-    for runtime in ("onnx", "onnx-int8"):
-        model, found = Model.load(folder, runtime), []
-        ours = seconds(lambda model=model, found=found: found.append(score_all(model, [wafer]) == Decision.SCREEN))
-        exact = found[0] if exact is None else exact
-        overlap = (found[0] & exact).sum() / (found[0] | exact).sum()
-        rows.append(row(f"Paper preset on {runtime}, {len(wafer):,} dies", ours, "eager", eager, jaccard=overlap))
-    return rows
+    on_torch = score_all(Model(model.bundle, "torchscript"), [wafer]) == Decision.SCREEN
+    overlap = (served[0] & on_torch).sum() / (served[0] | on_torch).sum()
+    return [row(f"Paper preset served, {len(wafer):,} dies", ours, "eager", eager, jaccard=overlap)]
 
 
 def training(bench: Bench) -> list[dict]:

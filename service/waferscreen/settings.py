@@ -18,7 +18,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("waferscreen"))
     database_url: str | None = Field(default=None, repr=False)
     admin_key: SecretStr | None = None
-    runtime: Literal["onnx", "onnx-int8", "torchscript"] = "onnx"
+    runtime: Literal["onnx", "torchscript"] = "onnx"
 
     s3_bucket: str | None = None
     s3_prefix: str = ""

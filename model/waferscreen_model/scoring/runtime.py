@@ -12,7 +12,7 @@ from waferscreen_model.errors import BundleError, InputError
 from waferscreen_model.parallel import in_parallel
 from waferscreen_model.wafer import Floats
 
-RuntimeName = Literal["onnx", "onnx-int8", "torchscript"]
+RuntimeName = Literal["onnx", "torchscript"]
 Graph = Callable[..., Floats]
 Graphs = Callable[[str], Graph]
 """Gives a graph by its name:
@@ -32,8 +32,7 @@ def open_graphs(files: Mapping[str, bytes], runtime: RuntimeName) -> Graphs:
     def graph(name: str) -> Graph:
         if runtime == "torchscript" and f"{name}.pt" in files:
             return _torchscript(files[f"{name}.pt"])
-        quantized = files.get(f"{name}.int8.onnx") if runtime == "onnx-int8" else None
-        return onnx_graph(quantized or files[f"{name}.onnx"])
+        return onnx_graph(files[f"{name}.onnx"])
 
     return graph
 
@@ -48,17 +47,11 @@ def in_batches(graph: Graph, batch: int, *inputs: Floats, all_cores: bool = Fals
     return np.concatenate(list(in_parallel(run, starts) if all_cores else map(run, starts)))
 
 
-def import_onnxruntime() -> None:
+def onnx_graph(content: bytes) -> Graph:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at import
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-
-
-def onnx_graph(content: bytes) -> Graph:
-    import_onnxruntime()
-    import onnxruntime
-
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # the cores are shared out by wafer
     options.enable_cpu_mem_arena = False  # an arena would keep the largest wafer's memory for ever

@@ -1,11 +1,8 @@
 """Exports the networks to ONNX and TorchScript, and checks their numbers against torch's."""
 
 import io
-import logging
-import tempfile
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +10,7 @@ from torch import Tensor, nn
 
 from waferscreen_model.errors import BundleError
 from waferscreen_model.networks.diffusion import ReverseStep
-from waferscreen_model.scoring.runtime import import_onnxruntime, onnx_graph, open_graphs
+from waferscreen_model.scoring.runtime import onnx_graph, open_graphs
 from waferscreen_model.training.phases import Networks
 from waferscreen_model.wafer import Doubles, Floats
 
@@ -35,7 +32,7 @@ class _ByTest(nn.Module):
         return latents
 
 
-def export(networks: Networks, inputs: Floats, places: Floats, quantize: bool) -> dict[str, bytes]:
+def export(networks: Networks, inputs: Floats, places: Floats) -> dict[str, bytes]:
     """The bundle's graph files. `inputs` (dies, tests) and `places` are real dies to compare on."""
     latents, framed = networks.latents, networks.framed
 
@@ -62,8 +59,6 @@ def export(networks: Networks, inputs: Floats, places: Floats, quantize: bool) -
             files[f"{name}.pt"] = _to_torchscript(module, list(example.values()))
         for name, module in modules.items():
             _compare(name, module, files, [list(examples(dies)[name].values()) for dies in _CHECK_DIES])
-    if quantize:
-        files["dit.int8.onnx"] = _quantized(files["dit.onnx"])
     return files
 
 
@@ -110,18 +105,3 @@ def _check(subject: str, found: Floats, expected: Floats | Doubles) -> None:
     error = np.abs(found - expected).max() / (np.abs(expected).max() + 1e-12)
     if not error <= TOLERANCE:
         raise BundleError(f"The exported {subject} differs from the trained one by {error:.1e}; nothing was written.")
-
-
-def _quantized(graph: bytes) -> bytes:
-    import_onnxruntime()
-    from onnxruntime.quantization import quantize_dynamic
-
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        source.write_bytes(graph)
-        logging.disable(logging.WARNING)  # it advises a pre-processing step that this graph does not need
-        try:
-            quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
-        finally:
-            logging.disable(logging.NOTSET)
-        return target.read_bytes()

@@ -73,7 +73,7 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         print(f"Learning {len(data.tests):,} tests from {data.dies:,} dies on {hardware.device}", file=sys.stderr)
     with _reproducibly(options.seed, preset):
         fitted = fit(data, groups, folds, preset, hardware)
-        files = export(fitted.networks, fitted.inputs, fitted.places, quantize=preset.as_published)
+        files = export(fitted.networks, fitted.inputs, fitted.places)
         graphs = open_graphs(files, "onnx")
         detector = Detector(fitted.statistics, groups, graphs, preset.as_published, preset.scoring_batch_dies)
         lesson = Lesson(None, {kind: values[calibrating] for kind, values in fitted.evidence.items()}, preset.weights)

@@ -25,9 +25,7 @@ def score(
     target_yield: Annotated[
         float | None, typer.Option("--yield", help="The share of healthy dies to pass, in place of the recipe's.")
     ] = None,
-    runtime: Annotated[
-        Literal["onnx", "onnx-int8", "torchscript"], typer.Option(help="What runs the networks.")
-    ] = "onnx",
+    runtime: Annotated[Literal["onnx", "torchscript"], typer.Option(help="What runs the networks.")] = "onnx",
     maps: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write ink maps and pictures here; a notice for a held wafer.")
     ] = None,

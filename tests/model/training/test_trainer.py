@@ -100,9 +100,8 @@ def test_the_papers_recipe_scores_with_fixed_noise_on_every_runtime(fab, tmp_pat
     preset = replace(PAPER, width=32, depth=1, timesteps=(100, 550), denoiser=brief)
     train_quickly(fab.lot("A", wafers=2, seed=1).wafers, tmp_path, preset=preset)
     wafer = fab.lot("B", wafers=1, seed=2).wafers[0]
-    onnx, torchscript, int8 = (Model.load(tmp_path, name).score(wafer) for name in ("onnx", "torchscript", "onnx-int8"))
+    onnx, torchscript = (Model.load(tmp_path, name).score(wafer) for name in ("onnx", "torchscript"))
     np.testing.assert_allclose(torchscript.score, onnx.score, rtol=1e-4)
-    np.testing.assert_allclose(int8.score, onnx.score, rtol=0.02)
     assert np.nanstd(onnx.score) > 0
     assert not (Model.load(tmp_path).score(wafer.take(np.arange(10))).decision == Decision.PASS).any()
 
