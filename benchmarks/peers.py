@@ -15,7 +15,7 @@ from waferscreen_model.normalize import z_scores
 from waferscreen_model.rules.pat import dynamic_pat_scores
 from waferscreen_model.wafer import Doubles, Floats, Wafer
 
-PYOD = ("IForest", "OCSVM", "COPOD", "ECOD", "FeatureBagging", "HBOS", "KNN", "LODA", "LOF", "MCD", "PCA", "DIF")
+PYOD = ("IForest", "OCSVM", "COPOD", "ECOD", "FeatureBagging", "HBOS", "KNN", "LODA", "LOF", "MCD", "PCA")
 
 
 def standardized(split: Split) -> tuple[Floats, Floats]:
