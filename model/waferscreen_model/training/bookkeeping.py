@@ -22,7 +22,7 @@ _BY_NAME_IF_WHOLE = {
     "checksum": r"\b(crc|check ?sum|chk ?sum|hash|md)\d*\b",
     "site": r"\bsites?\b(?! \d)",
     "bin": r"^(h|s|hw|sw|hard|soft)? ?bin( (no|num|number))?$",
-    "identifier": r"\b(id|uid|ecid|sn|serial|lot|wafer|slot)\b",
+    "identifier": r"\b(id(?! (sat|lin|on|off|leak))|uid|ecid|sn|serial|lot|wafer|slot)\b",
     "counter": r"touch ?down|\b(device|part|dut|die|unit|retest|insertion) (no|nr|num(ber)?|count(er)?|cnt|index)\b",
 }
 
@@ -44,7 +44,10 @@ def bookkeeping(wafers: Sequence[Wafer]) -> dict[str, str]:
 
 
 def _words(name: str) -> str:
-    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", re.sub(r"^\d+:", "", name))).lower()
+    """IDDq is one word, and MicId two."""
+    return " ".join(
+        re.findall(r"[A-Z]{2,}[a-z](?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", re.sub(r"^\d+:", "", name))
+    ).lower()
 
 
 def _is_whole(values: Floats) -> Mask:

@@ -79,6 +79,7 @@ def test_bookkeeping_is_left_out_and_listed_unless_kept(fab, tmp_path):
         "13:Date_yymmdd": 0 * noise + 250128,
     }
     measured = {"14:rise_time": 5 + noise, "15:Id": 1e-3 * noise, "16:trim_code": rng.integers(0, 8, len(wafer))}
+    measured |= {name: rng.integers(40, 90, len(wafer)) for name in ("17:IDDq_nA", "18:Id_off_pA")}
     columns = logged | measured
     wafer = replace(wafer, tests=(*wafer.tests, *columns), values=np.c_[wafer.values, *columns.values()].astype("f4"))
     choice = selection.TestChoice(exclude=f"^{wafer.tests[0]}$", keep="Date")
