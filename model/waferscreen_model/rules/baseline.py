@@ -1,16 +1,14 @@
 """What the rules remember of the training wafers. It travels in the bundle."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from waferscreen_model.rules.drift import DriftReference
 from waferscreen_model.rules.maverick import MIN_LOTS, FailCounts, FailHistory
-from waferscreen_model.rules.spread import MIN_SITE_DIES, SiteSpread, Spread, good_rows, spread_by_site
+from waferscreen_model.rules.spread import MIN_SITE_DIES, SiteSpread, good_rows, spread_by_site
 from waferscreen_model.wafer import Doubles, Floats, Ints, Wafer
 
 _MIN_LOT_PARTS = 30
@@ -27,25 +25,6 @@ class Baseline:
     """All NaN with fewer than six lots of 30 passing parts."""
     fails: FailHistory
     drift: DriftReference
-
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        records = {"static": self.static.spread, "fails": self.fails, "drift": self.drift}
-        parts = {
-            f"{prefix}_{name}": array for prefix, record in records.items() for name, array in vars(record).items()
-        }
-        return {"resolution": self.resolution, "static_sites": self.static.sites, **parts}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        def parts(prefix: str, record: type) -> list[NDArray[Any]]:
-            return [arrays[f"{prefix}_{field.name}"] for field in fields(record)]
-
-        return cls(
-            arrays["resolution"],
-            SiteSpread(arrays["static_sites"], Spread(*parts("static", Spread))),
-            FailHistory(*parts("fails", FailHistory)),
-            DriftReference(*parts("drift", DriftReference)),
-        )
 
 
 @dataclass(frozen=True, eq=False)

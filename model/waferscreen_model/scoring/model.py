@@ -62,7 +62,7 @@ class Model:
         rankings = {kind: unflatten(Ranking, judged, f"{kind}.") for kind in Kind if f"{kind}.knots" in judged}
         self.judge = Judge(rankings, manifest.weights)
         self.calibration = unflatten(Calibration, judged)
-        self.baseline = Baseline.from_arrays(bundle.arrays("baseline"))
+        self.baseline = unflatten(Baseline, bundle.arrays("baseline"))
 
     @classmethod
     def load(cls, folder: Path, runtime: RuntimeName = "onnx") -> Self:

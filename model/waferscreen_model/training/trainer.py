@@ -85,7 +85,7 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
             files |= lesson.files
             detector = replace(detector, graphs=open_graphs(files, "onnx"), known=lesson.known)
         calibrated = calibrate(detector, data.wafers, lesson.evidence, data.wafer_of_die[calibrating], lesson.weights)
-        files["baseline.npz"] = pack(fit_baseline(whole).to_arrays())
+        files["baseline.npz"] = pack(flatten(fit_baseline(whole)))
     files["statistics.npz"], files["calibration.npz"] = pack(flatten(fitted.statistics)), pack(calibrated.to_arrays())
     manifest = Manifest(
         product=options.product,

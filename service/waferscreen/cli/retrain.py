@@ -35,7 +35,7 @@ def retrain(
     with train_extra():
         from waferscreen.operations import retraining
 
-    choice = lot_choice(product, lot, since, until, last if last or lot or since else _LOTS_UNLESS_CHOSEN)
+    choice = lot_choice(product, lot, since, until, _how_many(lot, since, last))
     with local_service() as (service, caller):
         options = replace(retraining.standing_options(service, product), programs=programs, device=device)
         learned = retraining.retrain(service, caller, choice, replace(options, progress=True))
@@ -58,9 +58,13 @@ def recalibrate(
     """Set the active model's threshold afresh on stored lots (the latest 50 unless chosen), as a candidate."""
     from waferscreen.operations.recalibration import recalibrate_stored
 
-    choice = lot_choice(product, lot, since, until, last if last or lot or since else _LOTS_UNLESS_CHOSEN)
+    choice = lot_choice(product, lot, since, until, _how_many(lot, since, last))
     with local_service() as (service, caller):
         _conclude(service, caller, recalibrate_stored(service, caller, choice), activate)
+
+
+def _how_many(lot: Lots, since: Since, last: Last) -> int | None:
+    return last if last or lot or since else _LOTS_UNLESS_CHOSEN
 
 
 def _conclude(service: "Service", caller: "Caller", learned: "Learned", activate: bool) -> None:

@@ -6,6 +6,7 @@ import pytest
 from waferscreen_model.rules.baseline import Baseline, fit_baseline
 from waferscreen_model.rules.findings import Strictness, apply_rules
 from waferscreen_model.rules.flags import Rule
+from waferscreen_model.scoring.bundle import flatten, unflatten
 from waferscreen_model.simulate import Fab
 
 FAB = Fab(tests=100, dies=700, seed=2)
@@ -19,8 +20,8 @@ def baseline():
 def test_findings_do_not_depend_on_row_order_or_on_saving_the_baseline(baseline, tmp_path):
     wafer = FAB.lot("N", 1, defect_rate=0.05, strength=3, gap_rate=0.02, fail_rate=0.1).wafers[0]
     order = np.random.default_rng(0).permutation(len(wafer))
-    np.savez(tmp_path / "baseline.npz", **baseline.to_arrays())
-    loaded = Baseline.from_arrays(np.load(tmp_path / "baseline.npz"))
+    np.savez(tmp_path / "baseline.npz", **flatten(baseline))
+    loaded = unflatten(Baseline, np.load(tmp_path / "baseline.npz"))
     first = apply_rules(wafer, baseline, Strictness())
     second = apply_rules(replace(wafer.take(order), values=wafer.values[order].copy("C")), loaded, Strictness())
     assert np.bitwise_or.reduce(first.flags) == ~Rule.ZPAT
