@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from waferscreen.formats.reading import read
+from waferscreen.readers.reading import read
 from waferscreen_model.evaluation.planting import plant
 from waferscreen_model.simulate import Fab
 from waferscreen_model.wafer import Mask, Texts, Wafer

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.servers.prometheus import Prometheus
 from tests.servers.service import RunningService
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 from waferscreen_model.simulate import Fab, Lot
 from waferscreen_model.training.trainer import TrainingOptions, train
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-from tests.service.formats.stdf_files import Stdf, varied
+from tests.service.readers.stdf_files import Stdf, varied
 
 
 def seeds() -> list[bytes]:
@@ -24,8 +24,8 @@ def seeds() -> list[bytes]:
 def main() -> None:
     os.environ["NUMBA_DISABLE_JIT"] = "1"
     with atheris.instrument_imports(include=["waferscreen"]):
-        from waferscreen.formats.options import Limits, ReadOptions
-        from waferscreen.formats.stdf.reader import read_stdf
+        from waferscreen.readers.options import Limits, ReadOptions
+        from waferscreen.readers.stdf.reader import read_stdf
         from waferscreen_model.errors import InputError
 
     # Low limits, so that small inputs reach the end of every table.

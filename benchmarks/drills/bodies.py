@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.drills.stage import perform, serving
 from tests.service.floor import LOTS, Floor
-from waferscreen.formats.options import GIB, MIB, UPLOAD_LIMITS
+from waferscreen.readers.options import GIB, MIB, UPLOAD_LIMITS
 
 CAP_BYTES = 2 * GIB
 WORK_MEMORY_MB = 512

@@ -20,7 +20,7 @@ from tests.servers.postgres import Postgres
 from tests.servers.s3 import S3
 from tests.servers.service import RunningService, clean_environment
 from tests.service.floor import LOTS, Floor
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 
 CLIENTS = 16
 PIECES = 4

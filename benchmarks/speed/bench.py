@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 from waferscreen_model.simulate import Fab
 from waferscreen_model.wafer import Wafer
 

@@ -13,9 +13,9 @@ import stdf_convert
 from benchmarks.datasets import sample_data
 from benchmarks.speed.bench import Bench, command, row, seconds
 from benchmarks.speed.serving import fresh_service, post
-from tests.service.formats.tables import json_lot
-from waferscreen.formats.reading import read
-from waferscreen.formats.tables import write_die_table
+from tests.service.readers.table_files import json_lot
+from waferscreen.outputs.tables import write_die_table
+from waferscreen.readers.reading import read
 
 
 def _real_wafer(bench: Bench) -> Iterator[Path]:

@@ -19,7 +19,7 @@ from benchmarks.speed.bench import IDS, LARGE, SMALL, Bench, command, pandas_z_s
 from benchmarks.speed.scoring import fitted_lof
 from tests.servers.postgres import Postgres
 from tests.servers.service import RunningService
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 from waferscreen_model.parallel import cores
 
 _SMALL_LOTS = 200

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.conftest import require
-from waferscreen.settings import Settings
+from waferscreen.runtime.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 

@@ -17,7 +17,7 @@ from tests.conftest import require
 from tests.servers.postgres import Postgres, postgres_programs
 from tests.servers.prometheus import Prometheus
 from tests.servers.service import RunningService
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 
 ROOT = Path(__file__).parents[2]
 DASHBOARDS = [json.loads(path.read_text()) for path in sorted(ROOT.glob("docker/grafana/dashboards/*.json"))]

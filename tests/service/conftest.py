@@ -7,11 +7,11 @@ from fastapi.testclient import TestClient
 from tests.conftest import require
 from tests.servers.postgres import Postgres, postgres_programs
 from tests.service.floor import Floor
-from waferscreen.api.app import create_app
-from waferscreen.core.callers import Caller
-from waferscreen.core.models import activate, upload_model
-from waferscreen.core.service import open_service
-from waferscreen.settings import Settings
+from waferscreen.access.callers import Caller
+from waferscreen.products.models import activate, upload_model
+from waferscreen.runtime.service import open_service
+from waferscreen.runtime.settings import Settings
+from waferscreen.server.app import create_app
 
 ADMIN_KEY = "a key for the tests"
 

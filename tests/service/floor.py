@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 
 LOTS = "/v1/products/demo/lots"
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Depends, Header, Path, Query, Request, Security
 from fastapi.security import HTTPBearer
 
-from waferscreen.core.callers import Caller
-from waferscreen.core.service import Service
+from waferscreen.access.callers import Caller
+from waferscreen.runtime.service import Service
 
 _INT32_END = 2**31
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from waferscreen import errors
-from waferscreen.logs import REQUEST_ID
+from waferscreen.runtime.logs import REQUEST_ID
 from waferscreen_model.errors import LimitError, WaferscreenError
 
 _log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import pyarrow as pa
 from fastapi import Response
 from pydantic import BaseModel
 
-from waferscreen.core.maps import MEDIA_TYPES, table_bytes
-from waferscreen.store.json_text import json_columns, json_rows
+from waferscreen.outputs.json_text import json_columns, json_rows
+from waferscreen.results.maps import MEDIA_TYPES, table_bytes
 
 JSON = "application/json"
 _SAFE_IN_NAMES = "%+=@,"

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from waferscreen.api import problems
-from waferscreen.logs import REQUEST_ID
+from waferscreen.runtime.logs import REQUEST_ID
 
 _log = logging.getLogger(__name__)
 _PROBES = ("/healthz", "/readyz", "/metrics")

@@ -15,9 +15,9 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from waferscreen.core.intake import Received
-from waferscreen.core.service import Service
-from waferscreen.settings import MEGABYTE
+from waferscreen.ingest.receive import Received
+from waferscreen.runtime.service import Service
+from waferscreen.runtime.settings import MEGABYTE
 from waferscreen.store.history import StoredFile
 from waferscreen_model.errors import InputError, LimitError
 

@@ -21,7 +21,7 @@ def convert(
     decimal: Decimal = None,
 ) -> None:
     """Write the die table, as the product reads it: one row for each die, with retests merged."""
-    from waferscreen.formats.tables import table_kind, write_die_table
+    from waferscreen.outputs.tables import table_kind, write_die_table
 
     table_kind(out)
     if out.resolve() in [file.resolve() for file in files]:

@@ -18,6 +18,6 @@ def demo(
 ) -> None:
     """Train on simulated wafers, screen some lots and serve the pages. It ignores every WAFERSCREEN_ setting."""
     with train_extra():
-        from waferscreen.demo import run_demo
+        from waferscreen.server.demo import run_demo
 
     run_demo(host, port, folder)

@@ -31,7 +31,7 @@ def evaluate(
     if out.suffix.lower() != ".html":
         raise InputError(f"The report is a web page: --out must end in .html, and {out.name} does not.")
     with train_extra():
-        from waferscreen.formats.files import replacing
+        from waferscreen.outputs.files import replacing
         from waferscreen_model.evaluation.assessment import against_failures, against_planted, evaluation_report
         from waferscreen_model.scoring.model import Model
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from waferscreen.formats.options import ReadOptions
+from waferscreen.readers.options import ReadOptions
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
-    from waferscreen.formats.reading import Lot
+    from waferscreen.readers.reading import Lot
 
 Files = Annotated[
     list[Path],
@@ -64,6 +64,6 @@ def read_files(
     unique_part_ids: bool = False,
     decimal: str | None = None,
 ) -> "Lot":
-    from waferscreen.formats.reading import read
+    from waferscreen.readers.reading import read
 
     return read(files, read_options(columns, good_bins, unique_part_ids, decimal))

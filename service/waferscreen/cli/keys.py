@@ -19,7 +19,7 @@ def create(
     """Print a new key. Only its hash is kept."""
     from pydantic import ValidationError
 
-    from waferscreen.core.access import KeyRequest, create_key
+    from waferscreen.access.keys import KeyRequest, create_key
 
     try:
         request = KeyRequest.model_validate({"name": name, "role": role, "products": product or None})
@@ -33,7 +33,7 @@ def create(
 @keys.command("list")
 def list_all() -> None:
     """List the keys' names, roles and products."""
-    from waferscreen.core.access import list_keys
+    from waferscreen.access.keys import list_keys
 
     with local_service() as (service, caller):
         print_records(list_keys(service, caller), "name", "role", "products", "created_at", "revoked_at")
@@ -42,7 +42,7 @@ def list_all() -> None:
 @keys.command()
 def revoke(name: str) -> None:
     """Stop a key from working, at once and on every replica."""
-    from waferscreen.core.access import revoke_key
+    from waferscreen.access.keys import revoke_key
 
     with local_service() as (service, caller):
         typer.echo(f"Key {revoke_key(service, caller, name).name} is revoked.")

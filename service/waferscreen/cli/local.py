@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from waferscreen.core.callers import Caller
-    from waferscreen.core.records import Record
-    from waferscreen.core.service import Service
+    from waferscreen.access.callers import Caller
+    from waferscreen.records import Record
+    from waferscreen.runtime.service import Service
 
 
 @contextmanager
 def local_service() -> Iterator[tuple[Service, Caller]]:
-    from waferscreen.core.callers import local_caller
-    from waferscreen.core.service import open_service
-    from waferscreen.settings import load_settings
+    from waferscreen.access.callers import local_caller
+    from waferscreen.runtime.service import open_service
+    from waferscreen.runtime.settings import load_settings
 
     with open_service(load_settings()) as service:
         yield service, local_caller()

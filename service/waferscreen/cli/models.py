@@ -23,7 +23,7 @@ def upload(
     advisory: Advisory = None,
 ) -> None:
     """Check a model and keep it."""
-    from waferscreen.core import models as registry
+    from waferscreen.products import models as registry
 
     if advisory is not None and not activate:
         raise typer.BadParameter("--advisory and --no-advisory need --activate.")
@@ -37,7 +37,7 @@ def upload(
 @models.command("list")
 def list_all(product: Annotated[str | None, typer.Argument()] = None) -> None:
     """List the versions, newest first."""
-    from waferscreen.core.models import list_models
+    from waferscreen.products.models import list_models
 
     with local_service() as (service, caller):
         print_records(list_models(service, caller, product), *_FIELDS)
@@ -46,7 +46,7 @@ def list_all(product: Annotated[str | None, typer.Argument()] = None) -> None:
 @models.command()
 def activate(product: str, version: str, advisory: Advisory = None) -> None:
     """Screen the product's new wafers with this version."""
-    from waferscreen.core import models as registry
+    from waferscreen.products import models as registry
 
     with local_service() as (service, caller):
         print_records([registry.activate(service, caller, product, version, advisory)], *_FIELDS)
@@ -55,7 +55,7 @@ def activate(product: str, version: str, advisory: Advisory = None) -> None:
 @models.command()
 def rollback(product: str) -> None:
     """Go back to the version that was active before."""
-    from waferscreen.core.models import roll_back
+    from waferscreen.products.models import roll_back
 
     with local_service() as (service, caller):
         print_records([roll_back(service, caller, product)], *_FIELDS)

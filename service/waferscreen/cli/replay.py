@@ -34,9 +34,9 @@ def replay(
     last: Last = None,
 ) -> None:
     """Say what another model or recipe would decide on stored lots. No decision changes."""
-    from waferscreen.formats.tables import table_kind, write_table
     from waferscreen.operations import replay as replaying
-    from waferscreen.recipe import load_recipe
+    from waferscreen.outputs.tables import table_kind, write_table
+    from waferscreen.screening.recipe import load_recipe
 
     if model and Path(model, "manifest.json").exists():
         raise typer.BadParameter(f"--model takes a version; `waferscreen models upload {model}` prints it.")

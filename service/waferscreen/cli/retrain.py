@@ -10,9 +10,9 @@ from waferscreen.cli.local import local_service
 from waferscreen.cli.train import train_extra
 
 if TYPE_CHECKING:
-    from waferscreen.core.callers import Caller
-    from waferscreen.core.service import Service
+    from waferscreen.access.callers import Caller
     from waferscreen.operations.recalibration import Learned
+    from waferscreen.runtime.service import Service
 
 commands = typer.Typer()
 
@@ -68,7 +68,7 @@ def _how_many(lot: Lots, since: Since, last: Last) -> int | None:
 
 
 def _conclude(service: "Service", caller: "Caller", learned: "Learned", activate: bool) -> None:
-    from waferscreen.core import models
+    from waferscreen.products import models
 
     manifest, material = learned.manifest, learned.material
     typer.echo(

@@ -10,8 +10,8 @@ from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePart
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
-    from waferscreen.formats.options import ReadOptions
-    from waferscreen.recipe import Recipe
+    from waferscreen.readers.options import ReadOptions
+    from waferscreen.screening.recipe import Recipe
 
 commands = typer.Typer()
 
@@ -47,13 +47,13 @@ def score(
     """Decide for every die whether it ships, and write the result table."""
     import pyarrow as pa
 
-    from waferscreen.formats.reading import read
-    from waferscreen.formats.results import result_table
-    from waferscreen.formats.tables import table_kind, write_table
-    from waferscreen.offline.explanations import die_explanations, screen_explanations, write_lines
-    from waferscreen.offline.map_folder import write_maps
-    from waferscreen.offline.report import report
-    from waferscreen.screening import close_lots, screen
+    from waferscreen.outputs.explanations import die_explanations, screen_explanations, write_lines
+    from waferscreen.outputs.map_folder import write_maps
+    from waferscreen.outputs.report import report
+    from waferscreen.outputs.tables import table_kind, write_table
+    from waferscreen.readers.reading import read
+    from waferscreen.screening.result_table import result_table
+    from waferscreen.screening.screen import close_lots, screen
     from waferscreen_model.parallel import in_parallel
     from waferscreen_model.scoring.model import Model
 
@@ -84,7 +84,7 @@ def _check_outputs(files: list[Path], out: Path, explain: Path | None, die: str 
 
 
 def _recipe(path: Path | None, target_yield: float | None) -> "Recipe":
-    from waferscreen.recipe import Recipe, load_recipe
+    from waferscreen.screening.recipe import Recipe, load_recipe
 
     recipe = load_recipe(path) if path else Recipe()
     if target_yield is not None and not 0 < target_yield < 1:

@@ -15,7 +15,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
 ) -> None:
     """Run the HTTP service and the engineers' pages."""
-    from waferscreen.api.server import run_server
-    from waferscreen.settings import load_settings
+    from waferscreen.runtime.settings import load_settings
+    from waferscreen.server.run import run_server
 
     run_server(load_settings(), model or [], host, port)

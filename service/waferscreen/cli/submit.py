@@ -15,7 +15,7 @@ from waferscreen.cli.inputs import Files
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
-    from waferscreen.client.rounds import Rounds, Timing
+    from waferscreen.client.watcher import Rounds, Timing
 
 commands = typer.Typer()
 
@@ -57,8 +57,8 @@ def submit(
     ] = 120,
 ) -> None:
     """Send tester files to a service, and write their maps to the outbox."""
-    from waferscreen.client.rounds import Timing
-    from waferscreen.formats.reading import list_uploads
+    from waferscreen.client.watcher import Timing
+    from waferscreen.readers.reading import list_uploads
 
     paths = [upload.path.resolve() for upload in list_uploads(files)]
     with _rounds(url, key, product, route, outbox, Timing(settle, patience)) as rounds:
@@ -81,8 +81,8 @@ def watch(
     interval: Annotated[float, typer.Option(min=0.05, help="Seconds between looks at the folder and the service.")] = 2,
 ) -> None:
     """Send each file that appears in a folder, and keep the outbox in step with every revision, hold and release."""
-    from waferscreen.client.rounds import Timing
-    from waferscreen.formats.reading import files_in
+    from waferscreen.client.watcher import Timing
+    from waferscreen.readers.reading import files_in
 
     folder, outbox = folder.resolve(), outbox.resolve()
     if not folder.is_dir():
@@ -108,11 +108,11 @@ def _rounds(
     url: str, key: str, product: str | None, routes: list[str] | None, outbox: Path, timing: "Timing"
 ) -> Iterator["Rounds"]:
     from waferscreen.client.connection import Connection, open_http
-    from waferscreen.client.courier import Courier
     from waferscreen.client.ledger import open_ledger
     from waferscreen.client.outbox import Outbox
-    from waferscreen.client.rounds import Rounds
     from waferscreen.client.routing import Route
+    from waferscreen.client.sender import Courier
+    from waferscreen.client.watcher import Rounds
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
     logging.getLogger("waferscreen.client").setLevel(logging.INFO)

@@ -69,7 +69,7 @@ def train_extra() -> Iterator[None]:
 
 
 def read_failures(path: Path, columns: list[str] | None) -> tuple["DieId", ...]:
-    from waferscreen.formats.reading import read
+    from waferscreen.readers.reading import read
     from waferscreen_model.confirmed import listed_dies
 
     return listed_dies(read([path], replace(read_options(columns), needs_tests=False)))

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from waferscreen.formats.dies import one_line
+from waferscreen.readers.dies import one_line
 from waferscreen_model.errors import WaferscreenError
 
 _Reply = TypeVar("_Reply")

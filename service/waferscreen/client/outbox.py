@@ -8,7 +8,7 @@ from pathlib import Path
 
 from waferscreen.client.connection import Changes, Connection, RefusedError, WaferState
 from waferscreen.client.ledger import Ledger
-from waferscreen.formats.files import MAP_SUFFIXES, file_stem, replace_maps
+from waferscreen.outputs.files import MAP_SUFFIXES, file_stem, replace_maps
 
 _log = logging.getLogger(__name__)
 

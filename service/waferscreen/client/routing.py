@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from waferscreen.client.connection import Product
-from waferscreen.formats.merging import check_same_insertion
+from waferscreen.readers.merging import check_same_insertion
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Setup
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from waferscreen.core import audit
-from waferscreen.core.callers import Caller
-from waferscreen.core.service import Service
+from waferscreen.access import audit
+from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError, UnavailableError
+from waferscreen.runtime.service import Service
 from waferscreen.store import tables
 from waferscreen.store.database import Database
 from waferscreen.store.files import DiskFiles, Files, flush_to_disk

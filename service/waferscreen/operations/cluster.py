@@ -9,12 +9,12 @@ from typing import Any
 
 from distributed import Client, KilledWorker, get_worker
 
-from waferscreen.core.admission import Admission
-from waferscreen.core.service import Service, open_files
 from waferscreen.errors import UnavailableError
-from waferscreen.metrics import Metrics
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
-from waferscreen.settings import MEGABYTE, Settings
+from waferscreen.runtime.admission import Admission
+from waferscreen.runtime.metrics import Metrics
+from waferscreen.runtime.service import Service, open_files
+from waferscreen.runtime.settings import MEGABYTE, Settings
 from waferscreen.store.bundles import Bundles
 from waferscreen.store.database import Database
 from waferscreen.store.measurements import Measurements

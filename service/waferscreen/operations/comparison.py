@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from waferscreen.core.drafting import Basis, Draft, Task, draft_revision
-from waferscreen.core.products import Method
-from waferscreen.core.service import Service
-from waferscreen.core.shipping import Shipping, what_ships
-from waferscreen.core.wafers import WaferState
+from waferscreen.ingest.draft import Basis, Draft, Task, draft_revision
+from waferscreen.products.catalog import Method
+from waferscreen.results.wafers import WaferState
+from waferscreen.runtime.service import Service
+from waferscreen.screening.shipping import Shipping, what_ships
 from waferscreen.store.history import Positions, Revision, decided
 from waferscreen_model.errors import InputError
 

@@ -15,19 +15,19 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from waferscreen.core.callers import Caller
-from waferscreen.core.failures import Failure, select_failures
-from waferscreen.core.maps import IssuedMap
-from waferscreen.core.products import Method
-from waferscreen.core.records import Record, Signed
-from waferscreen.core.service import Service
-from waferscreen.core.shipping import Disposition
-from waferscreen.core.wafers import RevisionRecord, WaferState, find_wafer, list_revisions, load_state
+from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError, UnavailableError
-from waferscreen.formats.files import file_stem
-from waferscreen.formats.tables import write_table
 from waferscreen.operations.comparison import screen_again
-from waferscreen.settings import MEGABYTE
+from waferscreen.outputs.files import file_stem
+from waferscreen.outputs.tables import write_table
+from waferscreen.products.catalog import Method
+from waferscreen.records import Record, Signed
+from waferscreen.results.failures import Failure, select_failures
+from waferscreen.results.maps import IssuedMap
+from waferscreen.results.wafers import RevisionRecord, WaferState, find_wafer, list_revisions, load_state
+from waferscreen.runtime.service import Service
+from waferscreen.runtime.settings import MEGABYTE
+from waferscreen.screening.shipping import Disposition
 from waferscreen.store.bundles import Bundles
 from waferscreen.store.database import Row
 from waferscreen.store.history import Piece, Revision, StoredFile

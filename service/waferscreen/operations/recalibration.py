@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from waferscreen.core.callers import Caller
-from waferscreen.core.models import upload_model
-from waferscreen.core.products import current_method
-from waferscreen.core.service import Service
+from waferscreen.access.callers import Caller
 from waferscreen.operations.choice import LotChoice
-from waferscreen.operations.material import Material, StoredWafers, gather
+from waferscreen.operations.training_set import Material, StoredWafers, gather
+from waferscreen.products.catalog import current_method
+from waferscreen.products.models import upload_model
+from waferscreen.runtime.service import Service
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.training.recalibration import recalibrate

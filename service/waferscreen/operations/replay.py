@@ -9,16 +9,16 @@ from itertools import chain
 import pyarrow as pa
 import sqlalchemy as sa
 
-from waferscreen.core.callers import Caller
-from waferscreen.core.models import stored_model
-from waferscreen.core.products import Method, current_method, current_recipe, find_product
-from waferscreen.core.service import Service
-from waferscreen.core.wafers import WaferState, find_wafer, load_state
+from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError
 from waferscreen.operations.choice import LotChoice, chosen_lots
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
-from waferscreen.recipe import Recipe
-from waferscreen.screening import zpat_positions
+from waferscreen.products.catalog import Method, current_method, current_recipe, find_product
+from waferscreen.products.models import stored_model
+from waferscreen.results.wafers import WaferState, find_wafer, load_state
+from waferscreen.runtime.service import Service
+from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
 from waferscreen.store.history import Positions, StoredRecipe, decided, integers
 from waferscreen.store.tables import failures

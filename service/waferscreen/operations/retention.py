@@ -6,11 +6,11 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from waferscreen.core import audit
-from waferscreen.core.callers import Caller
-from waferscreen.core.products import find_product
-from waferscreen.core.publishing import lock_lots
-from waferscreen.core.service import Service
+from waferscreen.access import audit
+from waferscreen.access.callers import Caller
+from waferscreen.products.catalog import find_product
+from waferscreen.results.publishing import lock_lots
+from waferscreen.runtime.service import Service
 from waferscreen.store import tables
 from waferscreen.store.database import Row
 from waferscreen.store.tables import failures, issued_maps, lots, pieces, submission_files, submissions, wafers

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from waferscreen.settings import MEGABYTE
+from waferscreen.runtime.settings import MEGABYTE
 from waferscreen.store.files import Files
 from waferscreen.store.history import StoredModel
 from waferscreen_model.errors import BundleError, LimitError

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import sqlalchemy as sa
 
+from waferscreen.outputs.json_text import json_values
 from waferscreen.store import tables
-from waferscreen.store.json_text import json_values
 from waferscreen_model.wafer import Mask
 
 _ROWS_PER_UPDATE = 5000

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from waferscreen.errors import NotFoundError
-from waferscreen.recipe import Recipe
+from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.summary import WaferSummary
 from waferscreen.store import tables
-from waferscreen.summary import WaferSummary
 from waferscreen_model.wafer import ABSENT, Ints, Mask, Setup
 
 Positions = list[list[int]]
@@ -71,7 +71,7 @@ class Revision:
     def results(self) -> pa.Table:
         """The result table, with `tested_in` (the revision of the die's last test) and `screened_before` (a retest).
 
-        Its `ships` and `wafer_status` know nothing of dispositions: `core.shipping` has the last word.
+        Its `ships` and `wafer_status` know nothing of dispositions: `screening.shipping` has the last word.
         """
         return pa.ipc.open_stream(self.encoded_results).read_all()
 

@@ -9,11 +9,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from waferscreen.formats import codec
-from waferscreen.formats.files import replacing
-from waferscreen.formats.merging import merge
-from waferscreen.formats.options import ReadOptions
-from waferscreen.formats.reading import Upload, read
+from waferscreen.outputs.files import replacing
+from waferscreen.readers import codec
+from waferscreen.readers.merging import merge
+from waferscreen.readers.options import ReadOptions
+from waferscreen.readers.reading import Upload, read
 from waferscreen.store.files import Files
 from waferscreen.store.history import Piece, Revision
 from waferscreen_model.wafer import Wafer

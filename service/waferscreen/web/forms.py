@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
 from waferscreen.errors import ForbiddenError
-from waferscreen.settings import MEGABYTE
+from waferscreen.runtime.settings import MEGABYTE
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -7,7 +7,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from waferscreen.formats.picture import COLOURS
+from waferscreen.outputs.picture import COLOURS
 from waferscreen.web import figures
 
 

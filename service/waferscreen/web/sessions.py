@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fastapi import Request, Response
 from itsdangerous import BadData, URLSafeTimedSerializer
 
-from waferscreen.core.access import session_secret
+from waferscreen.access.keys import session_secret
 
 COOKIE = "waferscreen_session"
 LIFETIME_SECONDS = 12 * 3600

@@ -11,9 +11,9 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from waferscreen.web.forms import checked_form
-from waferscreen.web.gate import Gate, answer
 from waferscreen.web.rendering import load_templates
 from waferscreen.web.routes import dies, lots, products, signing, wafers
+from waferscreen.web.session_auth import Gate, answer
 
 
 def install(app: FastAPI) -> None:

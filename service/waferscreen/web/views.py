@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from waferscreen.core.explaining import DieExplanation
-from waferscreen.core.wafers import WaferState
+from waferscreen.results.explaining import DieExplanation
+from waferscreen.results.wafers import WaferState
 
 _TESTS_SHOWN = 10
 

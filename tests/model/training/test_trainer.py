@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.quick import QUICK, train_quickly
-from waferscreen.formats.reading import read
+from waferscreen.readers.reading import read
 from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.evidence import Kind

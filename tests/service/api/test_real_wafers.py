@@ -5,8 +5,8 @@ import pytest
 
 from tests.quick import train_quickly
 from tests.service.floor import as_file, verdicts
-from waferscreen.core.models import activate, upload_model
-from waferscreen.formats.reading import read
+from waferscreen.products.models import activate, upload_model
+from waferscreen.readers.reading import read
 
 
 @pytest.fixture(scope="module")

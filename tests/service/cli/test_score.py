@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from waferscreen.cli.main import build_app
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 from waferscreen_model.errors import InputError
 
 

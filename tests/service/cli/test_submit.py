@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers.processes import free_port, wait_until
 from tests.servers.service import RunningService, clean_environment
-from waferscreen.formats.tables import write_die_table
+from waferscreen.outputs.tables import write_die_table
 
 MAPS = {".sinf", ".xml", ".png", ".csv"}
 HELD = {".hold.txt", ".png", ".csv"}

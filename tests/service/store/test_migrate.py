@@ -15,7 +15,7 @@ from waferscreen.store.tables import metadata
 # Each waits on its input, so that all reach the database together.
 _REPLICA = """
 import sys
-from waferscreen.settings import Settings
+from waferscreen.runtime.settings import Settings
 from waferscreen.store.database import Database
 from waferscreen.store.migrate import migrate
 print(flush=True), sys.stdin.read()

@@ -2,10 +2,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from waferscreen.access import audit, keys
 from waferscreen.api.parameters import TheCaller, TheService
-from waferscreen.core import access, audit
-from waferscreen.core.paging import Paging
-from waferscreen.core.records import Listing, Page
+from waferscreen.records import Listing, Page
+from waferscreen.store.paging import Paging
 
 router = APIRouter(tags=["access"])
 
@@ -15,19 +15,19 @@ class AuditQuery(Paging):
 
 
 @router.get("/keys")
-def list_keys(service: TheService, caller: TheCaller) -> Listing[access.Key]:
-    return Listing(items=access.list_keys(service, caller))
+def list_keys(service: TheService, caller: TheCaller) -> Listing[keys.Key]:
+    return Listing(items=keys.list_keys(service, caller))
 
 
 @router.post("/keys", status_code=201)
-def create_key(service: TheService, caller: TheCaller, body: access.KeyRequest) -> access.NewKey:
+def create_key(service: TheService, caller: TheCaller, body: keys.KeyRequest) -> keys.NewKey:
     """The reply is the only place where the key is ever shown."""
-    return access.create_key(service, caller, body)
+    return keys.create_key(service, caller, body)
 
 
 @router.delete("/keys/{name}")
-def revoke_key(service: TheService, caller: TheCaller, name: str) -> access.Key:
-    return access.revoke_key(service, caller, name)
+def revoke_key(service: TheService, caller: TheCaller, name: str) -> keys.Key:
+    return keys.revoke_key(service, caller, name)
 
 
 @router.get("/audit")

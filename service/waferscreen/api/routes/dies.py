@@ -10,12 +10,12 @@ from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import attachment
-from waferscreen.core import dies, explaining, failures, similar
-from waferscreen.core.dispositions import DispositionRequest, dispose
-from waferscreen.core.paging import Paging
-from waferscreen.core.records import Page
-from waferscreen.core.shipping import Disposition
-from waferscreen.formats.tables import write_csv
+from waferscreen.outputs.tables import write_csv
+from waferscreen.records import Page
+from waferscreen.results import dies, explaining, failures, similar
+from waferscreen.results.dispositions import DispositionRequest, dispose
+from waferscreen.screening.shipping import Disposition
+from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter
 
 router = APIRouter(tags=["dies"])

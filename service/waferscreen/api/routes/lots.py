@@ -5,10 +5,11 @@ from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Accept, Id, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, table_reply
-from waferscreen.core import lots, rescoring
-from waferscreen.core.paging import Paging
-from waferscreen.core.receipts import WaferReceipt
-from waferscreen.core.records import Listing, Page
+from waferscreen.ingest import rescore
+from waferscreen.ingest.reply import WaferReceipt
+from waferscreen.records import Listing, Page
+from waferscreen.results import lots
+from waferscreen.store.paging import Paging
 
 router = APIRouter(prefix="/lots", tags=["lots"])
 
@@ -38,10 +39,10 @@ def get_stacked_map(service: TheService, caller: TheCaller, lot_id: Id, accept: 
 @router.post("/{lot_id}/close")
 def close_lot(service: TheService, caller: TheCaller, lot_id: Id) -> Listing[WaferReceipt]:
     """Apply Z-PAT, now that every wafer is in."""
-    return Listing(items=rescoring.close_lot(service, caller, lot_id))
+    return Listing(items=rescore.close_lot(service, caller, lot_id))
 
 
 @router.post("/{lot_id}/rescore")
 def rescore_lot(service: TheService, caller: TheCaller, lot_id: Id) -> Listing[WaferReceipt]:
     """Screen its wafers again with the product's active model and current recipe."""
-    return Listing(items=rescoring.rescore_lot(service, caller, lot_id))
+    return Listing(items=rescore.rescore_lot(service, caller, lot_id))

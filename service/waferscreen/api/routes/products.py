@@ -5,13 +5,14 @@ from fastapi.responses import HTMLResponse
 
 from waferscreen.api.parameters import Limit, TheCaller, TheService
 from waferscreen.api.uploads import documented_body, with_files
-from waferscreen.core import failures, models, products, recipes
-from waferscreen.core.intake import Received
-from waferscreen.core.paging import Paging
-from waferscreen.core.records import Listing, Page
-from waferscreen.formats.options import UPLOAD_LIMITS
-from waferscreen.recipe import Recipe
+from waferscreen.ingest.receive import Received
+from waferscreen.products import catalog, models, recipes
+from waferscreen.readers.options import UPLOAD_LIMITS
+from waferscreen.records import Listing, Page
+from waferscreen.results import failures
+from waferscreen.screening.recipe import Recipe
 from waferscreen.store.bundles import MAX_BUNDLE_BYTES
+from waferscreen.store.paging import Paging
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.manifest import Manifest
 
@@ -22,8 +23,8 @@ REPORT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'; img-s
 
 
 @router.get("")
-def list_products(service: TheService, caller: TheCaller) -> Listing[products.Product]:
-    return Listing(items=products.list_products(service, caller))
+def list_products(service: TheService, caller: TheCaller) -> Listing[catalog.Product]:
+    return Listing(items=catalog.list_products(service, caller))
 
 
 @router.get("/{product}/recipe")

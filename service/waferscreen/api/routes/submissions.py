@@ -7,11 +7,11 @@ from pydantic import ConfigDict, Field
 from waferscreen.api.parameters import Accept, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, table_reply
 from waferscreen.api.uploads import documented_body, with_files
-from waferscreen.core.dies import ScreenedDie
-from waferscreen.core.intake import Hints, Received, submit
-from waferscreen.core.receipts import Submission, get_receipt
-from waferscreen.formats.json_lot import JsonLot
-from waferscreen.formats.options import UPLOAD_LIMITS
+from waferscreen.ingest.receive import Hints, Received, submit
+from waferscreen.ingest.reply import Submission, get_receipt
+from waferscreen.readers.json_lot import JsonLot
+from waferscreen.readers.options import UPLOAD_LIMITS
+from waferscreen.results.dies import ScreenedDie
 
 router = APIRouter(tags=["submissions"])
 

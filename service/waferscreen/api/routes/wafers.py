@@ -5,11 +5,12 @@ from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Accept, Id, Limit, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, attachment, table_reply
-from waferscreen.core import dispositions, explaining, maps, rescoring, wafers
-from waferscreen.core.paging import Paging
-from waferscreen.core.receipts import WaferReceipt
-from waferscreen.core.records import Listing, Page
-from waferscreen.core.shipping import Disposition, Status
+from waferscreen.ingest import rescore
+from waferscreen.ingest.reply import WaferReceipt
+from waferscreen.records import Listing, Page
+from waferscreen.results import dispositions, explaining, maps, wafers
+from waferscreen.screening.shipping import Disposition, Status
+from waferscreen.store.paging import Paging
 
 router = APIRouter(tags=["wafers"])
 _WAFER = "/wafers/{wafer_id}"
@@ -87,7 +88,7 @@ def list_revisions(service: TheService, caller: TheCaller, wafer_id: Id) -> List
 @router.post(_WAFER + "/rescore")
 def rescore_wafer(service: TheService, caller: TheCaller, wafer_id: Id) -> WaferReceipt:
     """Screen it again with the product's active model and current recipe."""
-    return rescoring.rescore_wafer(service, caller, wafer_id)
+    return rescore.rescore_wafer(service, caller, wafer_id)
 
 
 @router.get(_WAFER + "/dispositions")

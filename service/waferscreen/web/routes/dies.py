@@ -2,12 +2,12 @@ from fastapi import APIRouter, Request, Response
 
 from waferscreen.api.parameters import Id, TheCaller, TheService
 from waferscreen.api.routes import dies as api
-from waferscreen.core import dies, explaining, failures, similar
-from waferscreen.core.dispositions import DispositionRequest, dispose
-from waferscreen.core.paging import Paging
-from waferscreen.core.products import list_products
-from waferscreen.core.wafers import get_state
 from waferscreen.errors import BusyError, UnavailableError
+from waferscreen.products.catalog import list_products
+from waferscreen.results import dies, explaining, failures, similar
+from waferscreen.results.dispositions import DispositionRequest, dispose
+from waferscreen.results.wafers import get_state
+from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter
 from waferscreen.web import views
 from waferscreen.web.forms import TheForm, filled, see

@@ -2,10 +2,11 @@ from fastapi import APIRouter, Request, Response
 
 from waferscreen.api.parameters import Id, TheCaller, TheService
 from waferscreen.api.routes import lots as api
-from waferscreen.core import lots, rescoring
-from waferscreen.core.paging import Paging
-from waferscreen.core.products import list_products
-from waferscreen.core.wafers import get_state
+from waferscreen.ingest import rescore
+from waferscreen.products.catalog import list_products
+from waferscreen.results import lots
+from waferscreen.results.wafers import get_state
+from waferscreen.store.paging import Paging
 from waferscreen.web.forms import filled, see
 from waferscreen.web.rendering import render
 from waferscreen.web.views import orientation
@@ -33,5 +34,5 @@ def show_lot(request: Request, service: TheService, caller: TheCaller, lot_id: I
 
 @router.post("/lots/{lot_id}/close")
 def close_lot(service: TheService, caller: TheCaller, lot_id: Id) -> Response:
-    rescoring.close_lot(service, caller, lot_id)
+    rescore.close_lot(service, caller, lot_id)
     return see(f"/lots/{lot_id}")

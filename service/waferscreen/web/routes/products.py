@@ -5,10 +5,11 @@ from starlette.datastructures import UploadFile
 
 from waferscreen.api.parameters import TheCaller, TheService
 from waferscreen.api.routes import products as api
-from waferscreen.core import failures, models
-from waferscreen.core.paging import Paging
-from waferscreen.core.products import list_products
-from waferscreen.formats.reading import Upload
+from waferscreen.products import models
+from waferscreen.products.catalog import list_products
+from waferscreen.readers.reading import Upload
+from waferscreen.results import failures
+from waferscreen.store.paging import Paging
 from waferscreen.web.forms import TheForm, filled, see
 from waferscreen.web.rendering import address, render
 from waferscreen_model.errors import InputError

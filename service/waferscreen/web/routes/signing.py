@@ -2,13 +2,13 @@ import re
 
 from fastapi import APIRouter, Request, Response
 
+from waferscreen.access.keys import authenticate, fingerprint
 from waferscreen.api.parameters import TheService
 from waferscreen.api.problems import describe
-from waferscreen.core.access import authenticate, fingerprint
 from waferscreen.errors import AuthenticationError, ForbiddenError
 from waferscreen.web.forms import TheForm, see
-from waferscreen.web.gate import SIGN_IN
 from waferscreen.web.rendering import render
+from waferscreen.web.session_auth import SIGN_IN
 from waferscreen.web.sessions import COOKIE, Session, keep_session
 
 router = APIRouter()

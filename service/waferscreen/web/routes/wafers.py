@@ -5,9 +5,10 @@ from fastapi import APIRouter, Query, Request, Response
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import JSON
 from waferscreen.api.routes import wafers as api
-from waferscreen.core import maps, rescoring, wafers
-from waferscreen.core.dispositions import DispositionRequest, dispose
-from waferscreen.store.json_text import json_columns
+from waferscreen.ingest import rescore
+from waferscreen.outputs.json_text import json_columns
+from waferscreen.results import maps, wafers
+from waferscreen.results.dispositions import DispositionRequest, dispose
 from waferscreen.web import views
 from waferscreen.web.forms import TheForm, filled, see
 from waferscreen.web.rendering import render
@@ -62,5 +63,5 @@ def dispose_of_wafer(service: TheService, caller: TheCaller, wafer_id: Id, form:
 
 @router.post("/rescore")
 def rescore_wafer(service: TheService, caller: TheCaller, wafer_id: Id) -> Response:
-    rescoring.rescore_wafer(service, caller, wafer_id)
+    rescore.rescore_wafer(service, caller, wafer_id)
     return see(f"/wafers/{wafer_id}#revisions")

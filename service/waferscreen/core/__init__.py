@@ -1,1 +1,0 @@
-"""The use cases. Each checks its caller and knows no transport."""

@@ -1,1 +1,0 @@
-"""Bytes to wafers; wafers and results to tables and maps."""

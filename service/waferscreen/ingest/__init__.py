@@ -1,0 +1,1 @@
+"""Stores a lot, in this order: `receive`, `draft`, `commit`, `reply`. `rescore` drafts and commits again."""

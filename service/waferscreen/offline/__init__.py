@@ -1,1 +1,0 @@
-"""What the `score` command writes besides the result table."""

@@ -1,0 +1,71 @@
+"""The stored wafers and confirmed failures that a model may learn from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+
+from waferscreen.operations.choice import LotChoice, chosen_lots
+from waferscreen.products.catalog import Method, current_method
+from waferscreen.runtime.service import Service
+from waferscreen.screening.shipping import WITHHELD
+from waferscreen.store.history import load_revision
+from waferscreen.store.tables import failures, wafers
+from waferscreen_model.wafer import Wafer
+
+_SOUND = wafers.c.status.not_in(WITHHELD)
+
+
+@dataclass(frozen=True)
+class Material:
+    """Dies that the model screened stay in, or the threshold would tighten with every cycle."""
+
+    method: Method
+    lots: Sequence[Sequence[int]]
+    """The ids of their wafers, but for the held and the scrapped."""
+    failure_rows: Mapping[int, Sequence[int]]
+    """By wafer, in any of the product's lots, but for the held and the scrapped."""
+    failures_withheld: int
+
+    @property
+    def wafer_ids(self) -> list[int]:
+        return list(chain.from_iterable(self.lots))
+
+
+def gather(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> Material:
+    confirmed = sa.select(*failures.c["wafer_id", "die_row"], _SOUND.label("sound")).distinct().join(wafers)
+    confirmed = confirmed.where(wafers.c.product == choice.product).order_by(*failures.c["wafer_id", "die_row"])
+    with service.database.reading() as connection:
+        method = current_method(connection, choice.product)
+        lots = chosen_lots(connection, choice, _SOUND, wafers.c.lot_key.not_in(but_lots))
+        dies = connection.execute(confirmed).all()
+    rows: dict[int, list[int]] = {}
+    for die in filter(lambda die: die.sound, dies):
+        rows.setdefault(die.wafer_id, []).append(die.die_row)
+    return Material(method, lots, rows, sum(not die.sound for die in dies))
+
+
+@dataclass(frozen=True)
+class StoredWafers(Sequence[Wafer]):
+    """Each is loaded when it is asked for, and not kept."""
+
+    service: Service
+    wafer_ids: Sequence[int]
+    prepare: Callable[[int, Wafer], Wafer]
+
+    def __len__(self) -> int:
+        return len(self.wafer_ids)
+
+    def __iter__(self) -> Iterator[Wafer]:
+        return map(self.load, self.wafer_ids)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self.wafer_ids[index]
+        return replace(self, wafer_ids=chosen) if isinstance(index, slice) else self.load(chosen)
+
+    def load(self, wafer_id: int) -> Wafer:
+        with self.service.database.reading() as connection:
+            revision = load_revision(connection, wafer_id)
+        return self.prepare(wafer_id, self.service.measurements.merged(revision))

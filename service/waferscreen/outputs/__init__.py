@@ -1,0 +1,1 @@
+"""What users take away: tables, ink maps, pictures and explanations."""

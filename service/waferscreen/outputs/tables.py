@@ -1,0 +1,106 @@
+"""Writes tables as CSV or Parquet, the die table among them."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from waferscreen.outputs.files import replacing
+from waferscreen.readers.codec import specs_to_json
+from waferscreen.readers.tables.cells import escape_formulas, is_text, stored_type
+from waferscreen.readers.tables.columnar import NOTES_KEY, Notes
+from waferscreen.readers.tables.columns import DIE_ROLES
+from waferscreen_model.errors import InputError
+from waferscreen_model.wafer import ABSENT, Ints, Wafer
+
+
+def table_kind(path: Path) -> Literal["csv", "parquet"]:
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        raise InputError(f"Cannot tell which format to write to {path}; end its name in .csv or .parquet.")
+    return "csv" if suffix == ".csv" else "parquet"
+
+
+def id_columns(wafer: Wafer) -> dict[str, pa.Array]:
+    def integers(values: Ints) -> pa.Array:
+        return pa.array(values, mask=values == ABSENT)
+
+    microseconds = np.round(np.nan_to_num(wafer.tested_at) * 1e6).astype(np.int64)
+    return {
+        "lot_key": pa.repeat(wafer.lot_key, len(wafer)),
+        "wf_key": pa.repeat(wafer.wf_key, len(wafer)),
+        "die_x": integers(wafer.die_x),
+        "die_y": integers(wafer.die_y),
+        "part_id": pa.array(wafer.part_id, pa.string(), mask=wafer.part_id == ""),
+        "tested_at": pa.array(microseconds, pa.timestamp("us", "UTC"), mask=np.isnan(wafer.tested_at)),
+        "site": integers(wafer.site),
+        "hard_bin": integers(wafer.hard_bin),
+        "soft_bin": integers(wafer.soft_bin),
+        "passed": pa.array(wafer.passed, mask=~wafer.has_verdict),
+    }
+
+
+def write_csv(table: pa.Table, stream: BinaryIO, header: bool = True) -> None:
+    """No text can run as a formula when the file is opened in a spreadsheet. Lists are joined by semicolons."""
+    names = escape_formulas(pa.array(table.column_names, pa.string())).to_pylist()
+    safe = pa.Table.from_arrays([_for_csv(column) for column in table.columns], names=names)
+    pyarrow.csv.write_csv(safe, stream, pyarrow.csv.WriteOptions(include_header=header))
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    _write(path, table.schema, [table])
+
+
+def write_die_table(wafers: Sequence[Wafer], path: Path) -> tuple[int, int]:
+    """Write one wafer at a time, so that the table is never in memory whole. Returns the dies and tests written."""
+    table_kind(path)
+    tests: dict[str, None] = {}
+    notes: dict[bytes, Notes] = {}
+    dies, any_aborted = 0, False
+    for wafer in wafers:
+        dies += len(wafer)
+        tests |= dict.fromkeys(wafer.tests)
+        any_aborted |= bool(wafer.aborted.any())
+        note = Notes([], wafer.setup, specs_to_json(wafer.specs))
+        notes.setdefault(msgspec.json.encode(note), note).wafers.append((wafer.lot_key, wafer.wf_key))
+    if clashes := tests.keys() & DIE_ROLES:
+        raise InputError(f"The test {min(clashes)!r} has the name of an id column; rename it.")
+    schema = _die_table(wafers[0].take(np.arange(0)), tests, any_aborted).schema
+    metadata = {NOTES_KEY: msgspec.json.encode(list(notes.values()))}
+    _write(path, schema.with_metadata(metadata), (_die_table(wafer, tests, any_aborted) for wafer in wafers))
+    return dies, len(tests)
+
+
+def _die_table(wafer: Wafer, tests: Iterable[str], with_aborted: bool) -> pa.Table:
+    columns = id_columns(wafer) | ({"aborted": pa.array(wafer.aborted)} if with_aborted else {})
+    results = {
+        test: pa.array(values, from_pandas=True) for test, values in zip(wafer.tests, wafer.values.T, strict=True)
+    }
+    empty = pa.nulls(len(wafer), pa.float32())
+    return pa.table(columns | {test: results.get(test, empty) for test in tests})
+
+
+def _write(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
+    kind = table_kind(path)
+    with replacing(path) as stream:
+        if kind == "csv":
+            for index, part in enumerate(parts):
+                write_csv(part, stream, header=index == 0)
+            return
+        # Measurements seldom repeat, so a dictionary would only make them larger and slower.
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        with pq.ParquetWriter(stream, schema, use_dictionary=repeating) as writer:
+            for part in parts:
+                writer.write_table(part)
+
+
+def _for_csv(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), ";")
+    return escape_formulas(column.cast(pa.string())) if is_text(stored_type(column.type)) else column

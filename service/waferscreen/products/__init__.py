@@ -1,0 +1,1 @@
+"""Products, with their models and recipes."""

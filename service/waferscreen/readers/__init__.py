@@ -1,0 +1,1 @@
+"""Turns tester files into wafers."""

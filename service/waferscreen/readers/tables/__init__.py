@@ -1,0 +1,1 @@
+"""Tables of dies: CSV, xlsx, Parquet and Arrow."""

@@ -1,0 +1,1 @@
+"""Looks up stored results, and records what engineers decide about them."""

@@ -1,0 +1,140 @@
+"""Dies across lots, and one die's neighbours and history."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from waferscreen.access.callers import Caller
+from waferscreen.records import Page, Record
+from waferscreen.results.failures import Failure, select_failures
+from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
+from waferscreen.runtime.service import Service
+from waferscreen.screening.shipping import Disposition, Status
+from waferscreen.store.history import integers
+from waferscreen.store.paging import Paging, cursor_at
+from waferscreen.store.search import DieFilter, Place, find_dies
+from waferscreen.store.tables import DIE_ORDER, failures
+from waferscreen_model.wafer import ABSENT
+
+_PLACE: TypeAdapter[Place] = TypeAdapter(Place)
+_EXPORT_PAGE = 5000
+_NEIGHBOURS = 8
+
+
+class DieResult(Record):
+    lot_key: str
+    wf_key: str
+    die_x: int | None
+    die_y: int | None
+    part_id: str | None
+    site: int | None
+    hard_bin: int | None
+    soft_bin: int | None
+    decision: str
+    score: float | None
+    p_value: float | None
+    reason: str | None
+    top_tests: list[str]
+    rules: list[str]
+    ships: bool
+    wafer_status: Status
+    wafer_id: int
+    die_row: int
+
+
+class ScreenedDie(DieResult):
+    """A row of the result table."""
+
+    top_measured: list[float | None]
+    top_expected: list[float | None]
+    screened_before: bool
+    """An earlier test of this die was screened, so it ships only if released."""
+
+
+class StoredDie(DieResult):
+    product: str
+    revision: int
+    model_version: str
+    scored_at: datetime
+
+
+class DieDetail(Record):
+    wafer: WaferRecord
+    die: ScreenedDie
+    neighbours: list[ScreenedDie]
+    history: list[StoredDie]
+    """Its result in each revision that has it, oldest first."""
+    dispositions: list[Disposition]
+    """Its own and its wafer's."""
+    failures: list[Failure]
+
+
+def list_dies(service: Service, caller: Caller, wanted: DieFilter, paging: Paging) -> Page[StoredDie]:
+    """Current results, the most recently scored wafer first."""
+    found = _find(service, caller, wanted, paging.place(_PLACE), paging.limit + 1)
+    cursor = cursor_at(_place(found[-2])) if len(found) > paging.limit else None
+    return Page(items=[StoredDie(**die) for die in found[: paging.limit]], next_cursor=cursor)
+
+
+def export_dies(service: Service, caller: Caller, wanted: DieFilter) -> Iterator[pa.Table]:
+    """Every match, in at least one table. No connection is held between tables."""
+    after = None
+    while True:
+        found = _find(service, caller, wanted, after, _EXPORT_PAGE)
+        columns = {name: [die[name] for die in found] for name in StoredDie.model_fields}
+        columns["scored_at"] = [time.isoformat() for time in columns["scored_at"]]
+        lists = {name: pa.array(columns[name], pa.list_(pa.string())) for name in ("top_tests", "rules")}
+        yield pa.table(columns | lists)
+        if len(found) < _EXPORT_PAGE:
+            return
+        after = _place(found[-1])
+
+
+def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDetail:
+    with service.database.reading() as connection:
+        state = load_state(connection, find_wafer(connection, caller, "read results", wafer_id))
+        state.check_row(row)
+        states = (load_state(connection, state.record, number) for number in range(1, state.revision.number + 1))
+        history = [_as_stored(one, row) for one in states if row < len(one.table)]
+        confirmed = connection.execute(
+            select_failures(failures.c.wafer_id == wafer_id, failures.c.die_row == row)
+        ).all()
+    die, *neighbours = state.table.take([row, *_neighbours(state.table, row)]).to_pylist()
+    return DieDetail(
+        wafer=state.record,
+        die=die,
+        neighbours=neighbours,
+        history=history,
+        dispositions=[made for made in state.dispositions if made.die_row in (None, row)],
+        failures=[Failure.of(failure) for failure in confirmed],
+    )
+
+
+def _find(service: Service, caller: Caller, wanted: DieFilter, after: Place | None, limit: int) -> list[dict[str, Any]]:
+    caller.require("read results", wanted.product)
+    with service.database.reading() as connection:
+        return find_dies(connection, wanted, caller.products, after, limit)
+
+
+def _place(die: dict[str, Any]) -> Any:
+    return tuple(die[name] for name in DIE_ORDER)
+
+
+def _as_stored(state: WaferState, row: int) -> StoredDie:
+    revision = state.revision
+    origin = {"revision": revision.number, "model_version": revision.model.version, "scored_at": revision.created_at}
+    return StoredDie(**state.table.slice(row, 1).to_pylist()[0], **origin, product=state.record.product)
+
+
+def _neighbours(results: pa.Table, row: int) -> list[int]:
+    """The nearest tested dies, which under sampled probing are not the adjacent ones."""
+    x, y = integers(results, "die_x"), integers(results, "die_y")
+    located = np.flatnonzero((x != ABSENT) & (y != ABSENT))
+    if row not in located:
+        return []
+    distance = np.hypot(x[located] - float(x[row]), y[located] - float(y[row]))
+    return [int(other) for other in located[np.argsort(distance, kind="stable")[1 : _NEIGHBOURS + 1]]]

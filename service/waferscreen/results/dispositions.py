@@ -1,0 +1,71 @@
+"""An engineer's release or scrap of a die or a wafer. Each is added to the record; none is overwritten."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from waferscreen.access import audit
+from waferscreen.access.callers import Caller
+from waferscreen.errors import ConflictError
+from waferscreen.records import Comment
+from waferscreen.results.publishing import count_turned_bad, lock_wafer, publish
+from waferscreen.results.wafers import WaferState, find_wafer, load_dispositions
+from waferscreen.runtime.service import Service
+from waferscreen.screening.shipping import WITHHELD, Action, Disposition
+from waferscreen.store.current import update_ships
+from waferscreen.store.history import decided
+from waferscreen.store.tables import dispositions, wafers
+
+
+class DispositionRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    action: Action
+    comment: Annotated[Comment, Field(min_length=1)]
+    revision: int | None = Field(default=None, description="The revision you judged. Refused if there is a later one.")
+
+
+def dispose(
+    service: Service, caller: Caller, wafer_id: int, row: int | None, request: DispositionRequest
+) -> Disposition:
+    """`row` is the die's, or None for the whole wafer."""
+    with service.database.writing() as connection:
+        before = lock_wafer(connection, caller, "decide", wafer_id)
+        _check(before, row, request)
+        values = dict(request) | {"wafer_id": wafer_id, "die_row": row, "revision": before.revision.number}
+        inserted = dispositions.insert().values(**values, created_by=caller.name).returning(dispositions)
+        made = Disposition.of(connection.execute(inserted).one())
+        after = replace(before, dispositions=[*before.dispositions, made]).shipping
+        standing = {"status": after.status, "shipped": int(after.ships.sum())}
+        connection.execute(wafers.update().where(wafers.c.id == wafer_id), standing)
+        update_ships(connection, wafer_id, before.shipping.ships, after.ships)
+        turned_bad = count_turned_bad(connection, wafer_id, before.shipping.ships, after.ships)
+        subject = "wafer" if row is None else "die"
+        audit.record(connection, caller, f"{subject}.{request.action}", before.record.product, **values)
+        publish(connection, [wafer_id])
+    service.metrics.turned_bad(before.record.product, turned_bad)
+    return made
+
+
+def list_dispositions(service: Service, caller: Caller, wafer_id: int) -> list[Disposition]:
+    """Oldest first, the wafer's and its dies'."""
+    with service.database.reading() as connection:
+        return load_dispositions(
+            connection, wafer_id, find_wafer(connection, caller, "read results", wafer_id).revision
+        )
+
+
+def _check(state: WaferState, row: int | None, request: DispositionRequest) -> None:
+    if request.revision not in (None, state.revision.number):
+        raise ConflictError(f"The wafer is now at revision {state.revision.number}; look at that one first.")
+    if row is not None:
+        state.check_row(row)
+    if request.action == "scrap":
+        return
+    if row is None and state.shipping.status not in WITHHELD:
+        raise ConflictError("The wafer is neither held nor scrapped, so there is nothing to release.")
+    if row is not None and decided(state.revision.results, "fail")[row]:
+        raise ConflictError("The tester failed this die, and a tester fail never ships.")
+    if row is not None and state.shipping.cleared[row]:
+        raise ConflictError("The die is already cleared to ship, so there is nothing to release.")

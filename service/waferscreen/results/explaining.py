@@ -1,0 +1,203 @@
+"""Why a stored die scored as it did, worked out again from its measurements, model and recipe."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from waferscreen.access.callers import Caller
+from waferscreen.errors import ConflictError, NotFoundError
+from waferscreen.records import Record
+from waferscreen.results.wafers import WaferState, get_state
+from waferscreen.runtime.service import Service
+from waferscreen_model.scoring.model import Examined, Model
+from waferscreen_model.wafer import Spec, Wafer
+
+Numbers = list[float | None]
+
+
+class ModelTests(Record):
+    """The lists here and in the records below run over the model's tests, in flow order."""
+
+    tests: list[str]
+    units: list[str]
+    programs: list[str]
+
+
+class _ByTest(ModelTests):
+    revision: int
+    model_version: str
+    measured: Numbers
+    profile: dict[str, float]
+    """By test program: the mean squared deviation, or the mean residual of a reconstruction."""
+
+
+class DieExplanation(_ByTest):
+    score: float
+    p_value: float
+    threshold: float
+    evidence: dict[str, float]
+    expected: Numbers
+    deviation: Numbers
+    """Signed sigmas."""
+    percentile: Numbers
+    """The die's place among the wafer's tester-passed dies, from 0 to 100."""
+
+
+class DieReconstruction(_ByTest):
+    reconstructed: Numbers
+    residual: Numbers
+
+
+class TestValues(Record):
+    test: str
+    unit: str
+    low: float | None
+    high: float | None
+    values: Numbers
+    """One for each die row."""
+
+
+class WhatIf(Record):
+    """The model's own decisions at another yield, before any binding rule."""
+
+    target_yield: float
+    threshold: float
+    scored: int
+    screened: int
+    newly_screened: list[int]
+    cleared: list[int]
+    """Both are die rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    service: Service
+    state: WaferState
+    model: Model
+
+    @cached_property
+    def wafer(self) -> Wafer:
+        return self.service.measurements.merged(self.state.revision)
+
+    @cached_property
+    def examined(self) -> Examined:
+        revision = self.state.revision
+        key = (revision.wafer_id, revision.number, revision.created_at)
+        return self.service.recent.get(key, lambda: self.model.examine(self.wafer, self.aliases))
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return self.state.revision.recipe.recipe.aliases
+
+    def common_fields(self) -> dict[str, Any]:
+        revision = self.state.revision
+        return {**dict(_tests_of(self.model)), "revision": revision.number, "model_version": revision.model.version}
+
+    def check_scored(self, row: int) -> None:
+        self.state.check_row(row)
+        results = self.state.revision.results
+        if not results["score"][row].is_valid:
+            raise ConflictError(f"The die's decision is `{results['decision'][row]}`, so it has no score to explain.")
+
+
+@contextmanager
+def inspect(service: Service, caller: Caller, wafer_id: int, revision: int | None = None) -> Iterator[Inspection]:
+    """A revision with its measurements and its model, within the bound on how many are in memory."""
+    state = get_state(service, caller, wafer_id, revision)
+    with service.admission.inspection():
+        yield Inspection(service, state, service.bundles.load(state.revision.model))
+
+
+def explain_die(
+    service: Service, caller: Caller, wafer_id: int, row: int, revision: int | None = None
+) -> DieExplanation:
+    with inspect(service, caller, wafer_id, revision) as stored:
+        stored.check_scored(row)
+        found = stored.model.explain(stored.examined, row)
+        percentile = _percentile(stored.examined.wafer, row)
+    return DieExplanation(
+        **stored.common_fields(),
+        score=found.score,
+        p_value=found.p_value,
+        threshold=stored.state.revision.summary.threshold,
+        evidence=found.evidence,
+        profile=found.programs,
+        measured=_numbers(found.measured),
+        expected=_numbers(found.expected),
+        deviation=_numbers(found.deviation),
+        percentile=_numbers(percentile),
+    )
+
+
+def reconstruct_die(
+    service: Service, caller: Caller, wafer_id: int, row: int, revision: int | None = None
+) -> DieReconstruction:
+    with inspect(service, caller, wafer_id, revision) as stored:
+        stored.check_scored(row)
+        found = stored.model.reconstruct(stored.examined, row)
+    return DieReconstruction(
+        **stored.common_fields(),
+        profile=found.programs,
+        measured=_numbers(found.measured),
+        reconstructed=_numbers(found.reconstructed),
+        residual=_numbers(found.residual),
+    )
+
+
+def list_tests(service: Service, caller: Caller, wafer_id: int) -> ModelTests:
+    return _tests_of(service.bundles.load(get_state(service, caller, wafer_id).revision.model))
+
+
+def values_of_test(
+    service: Service, caller: Caller, wafer_id: int, test: str, revision: int | None = None
+) -> TestValues:
+    """A test of the model's comes under the model's name and unit; any other as it was logged."""
+    with inspect(service, caller, wafer_id, revision) as stored:
+        wafer = stored.model.align(stored.wafer, stored.aliases)[0] if test in stored.model.tests else stored.wafer
+        if test not in wafer.tests:
+            raise NotFoundError(f"{wafer.name} has no test {test}.")
+        spec = wafer.specs.get(test, Spec())
+        low, high = _numbers(np.array([spec.low, spec.high]))
+        values = _numbers(wafer.values[:, wafer.tests.index(test)])
+    return TestValues(test=test, unit=spec.unit, low=low, high=high, values=values)
+
+
+def what_if(service: Service, caller: Caller, wafer_id: int, target_yield: float) -> WhatIf:
+    revision = get_state(service, caller, wafer_id).revision
+    threshold = service.bundles.load(revision.model).threshold(target_yield)
+    score = revision.results["score"].to_numpy()
+    screened, before = score > threshold, score > revision.summary.threshold
+    return WhatIf(
+        target_yield=target_yield,
+        threshold=threshold,
+        scored=int((~np.isnan(score)).sum()),
+        screened=int(screened.sum()),
+        newly_screened=np.flatnonzero(screened & ~before).tolist(),
+        cleared=np.flatnonzero(before & ~screened).tolist(),
+    )
+
+
+def _tests_of(model: Model) -> ModelTests:
+    units = [model.manifest.units.get(test, "") for test in model.tests]
+    return ModelTests(tests=list(model.tests), units=units, programs=list(model.manifest.programs))
+
+
+def _percentile(wafer: Wafer, row: int) -> NDArray[np.float64]:
+    """Ties count half, so that a die on a constant test sits at 50."""
+    own, passed = wafer.values[row], wafer.passed[:, None]
+    below, at_most, measured = (
+        (mask & passed).sum(0, np.int32) for mask in (wafer.values < own, wafer.values <= own, ~np.isnan(wafer.values))
+    )
+    return np.where(np.isnan(own), np.nan, 50 * (below + at_most) / np.maximum(measured, 1))
+
+
+def _numbers(values: NDArray[np.floating[Any]]) -> Numbers:
+    """By way of text, so that a float32 0.1 stays 0.1."""
+    numbers: Numbers = pa.array(values, mask=~np.isfinite(values)).cast(pa.string()).cast(pa.float64()).to_pylist()
+    return numbers

@@ -1,0 +1,153 @@
+"""From one die, usually a confirmed failure, the shipped dies that deviate in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from waferscreen.access.callers import Caller
+from waferscreen.records import Record
+from waferscreen.results.dies import DieResult
+from waferscreen.results.explaining import inspect
+from waferscreen.results.wafers import WaferRecord, get_state, list_wafers
+from waferscreen.runtime.service import Service
+from waferscreen.store.paging import Paging, cursor_at
+from waferscreen_model.errors import InputError
+from waferscreen_model.parallel import in_parallel
+from waferscreen_model.scoring.model import Model
+from waferscreen_model.wafer import Doubles, Floats, Indices
+
+# One request's work: each wafer is scored again, at a cost that follows its dies times the model's tests.
+# Running the networks on a die costs about as much as some hundreds of results.
+_WAFERS_PER_REQUEST = 50
+_RESULTS_PER_REQUEST = 30_000_000
+_RESULTS_PER_DIE = 500
+
+_SIGNATURE_TESTS = 16
+_USUAL_SIGMAS = 1.0
+_GROSS_SIGMAS = 6.0
+# Counted into each program, or chance in a program of one test would outweigh a real shift in a long one.
+_ORDINARY_TESTS = 8
+
+
+class Search(Paging):
+    limit: Annotated[int, Field(ge=1, le=1000, description="The most dies to list from the wafers searched.")] = 25
+
+
+class SignatureTest(Record):
+    test: str
+    deviation: float
+    weight: float
+
+
+class SimilarDie(DieResult):
+    similarity: float
+    """The weighted share of the signature that the die shows: 1 is all of it, and an ordinary die is near 0."""
+
+
+class SimilarLot(Record):
+    lot_id: int
+    lot_key: str
+    dies: list[SimilarDie]
+
+
+class SimilarDies(Record):
+    signature: list[SignatureTest]
+    lots: list[SimilarLot]
+    """The lot with the closest die first."""
+    wafers_searched: int
+    wafers_skipped: int
+    """Those that the die's model cannot read: they are from another test program."""
+    next_cursor: str | None
+    """Give it as `cursor` to search older wafers; null after the oldest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """The tests on which one die stands out, heaviest first."""
+
+    tests: Indices
+    deviation: Doubles
+    weight: Doubles
+
+    @classmethod
+    def of(cls, deviation: Floats, programs: Sequence[str]) -> Self:
+        """A defect seldom moves one test alone, so a test weighs more if its program's other tests are off too."""
+        sigmas = np.nan_to_num(deviation.astype(float)).clip(-_GROSS_SIGMAS, _GROSS_SIGMAS)
+        excess = np.maximum(sigmas**2 - _USUAL_SIGMAS**2, 0)
+        program = np.unique(programs, return_inverse=True)[1]
+        mean_square = (np.bincount(program, sigmas**2) + _ORDINARY_TESTS) / (np.bincount(program) + _ORDINARY_TESTS)
+        weight = excess * mean_square[program] ** 2
+        tests = np.argsort(-weight, kind="stable")[: min(_SIGNATURE_TESTS, np.count_nonzero(weight))]
+        return cls(tests, sigmas[tests], weight[tests] / weight[tests].sum())
+
+    def similarity(self, deviations: Floats) -> Doubles:
+        """For (dies, tests). Going farther than the signature earns nothing, so one wild test cannot stand for all."""
+        return np.asarray(np.nan_to_num(deviations[:, self.tests] / self.deviation).clip(-1, 1) @ self.weight)
+
+
+def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, search: Search) -> SimilarDies:
+    """Searches the product's wafers, newest first, all through the die's own model so that they compare."""
+    product, model, signature = _signature(service, caller, wafer_id, row)
+    wafers, cursor = _next_wafers(service, caller, product, len(model.tests), search)
+    scan = _Scan(service, caller, model, signature, (wafer_id, row), search.limit)
+    closest = list(in_parallel(scan.closest, wafers))
+    found = [(wafer, die) for wafer, dies in zip(wafers, closest, strict=True) for die in dies or ()]
+    skipped = closest.count(None)
+    lots: dict[int, SimilarLot] = {}
+    for wafer, die in sorted(found, key=lambda pair: -pair[1].similarity)[: search.limit]:
+        lots.setdefault(wafer.lot_id, SimilarLot(lot_id=wafer.lot_id, lot_key=wafer.lot_key, dies=[])).dies.append(die)
+    tests = [
+        SignatureTest(test=model.tests[test], deviation=deviation, weight=weight)
+        for test, deviation, weight in zip(signature.tests, signature.deviation, signature.weight, strict=True)
+    ]
+    counts = {"wafers_searched": len(wafers) - skipped, "wafers_skipped": skipped}
+    return SimilarDies(signature=tests, lots=list(lots.values()), **counts, next_cursor=cursor)
+
+
+def _signature(service: Service, caller: Caller, wafer_id: int, row: int) -> tuple[str, Model, Signature]:
+    with inspect(service, caller, wafer_id) as stored:
+        stored.check_scored(row)
+        deviation = stored.model.explain(stored.examined, row).deviation
+    return stored.state.record.product, stored.model, Signature.of(deviation, stored.model.manifest.programs)
+
+
+def _next_wafers(
+    service: Service, caller: Caller, product: str, tests: int, search: Search
+) -> tuple[list[WaferRecord], str | None]:
+    """At least one, however large, so that every request gets on."""
+    page = list_wafers(service, caller, Paging(limit=_WAFERS_PER_REQUEST, cursor=search.cursor), product=product)
+    work = np.cumsum([wafer.summary.dies * (tests + _RESULTS_PER_DIE) for wafer in page.items])
+    wafers = page.items[: max(1, int((work <= _RESULTS_PER_REQUEST).sum()))]
+    if len(wafers) == len(page.items):
+        return wafers, page.next_cursor
+    return wafers, cursor_at([wafers[-1].scored_at, wafers[-1].id])
+
+
+@dataclass(frozen=True)
+class _Scan:
+    service: Service
+    caller: Caller
+    model: Model
+    signature: Signature
+    origin: tuple[int, int]
+    limit: int
+
+    def closest(self, wafer: WaferRecord) -> list[SimilarDie] | None:
+        """None for a wafer that has to be skipped."""
+        if not wafer.shipped:
+            return []
+        state = get_state(self.service, self.caller, wafer.id)
+        with self.service.admission.inspection():
+            try:
+                measured = self.service.measurements.merged(state.revision)
+                deviations = self.model.deviations(measured, state.revision.recipe.recipe.aliases)
+            except InputError:
+                return None
+            similarity = self.signature.similarity(deviations) * state.shipping.ships
+        if wafer.id == self.origin[0]:
+            similarity[self.origin[1]] = 0
+        rows = np.argsort(-similarity, kind="stable")[: min(self.limit, int((similarity > 0).sum()))]
+        return [SimilarDie(**die, similarity=similarity[die["die_row"]]) for die in state.table.take(rows).to_pylist()]

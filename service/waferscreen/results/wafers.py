@@ -1,0 +1,195 @@
+"""Stored wafers: where each stands, its results and its history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from pydantic import TypeAdapter, computed_field
+
+from waferscreen.access.callers import Caller, Permission
+from waferscreen.errors import NotFoundError
+from waferscreen.outputs.files import file_stem
+from waferscreen.records import Listing, Page, Record, Signed
+from waferscreen.runtime.service import Service
+from waferscreen.screening.shipping import Disposition, Shipping, Status, what_ships
+from waferscreen.screening.summary import WaferSummary
+from waferscreen.store.database import Query, Row
+from waferscreen.store.history import Revision, load_revision
+from waferscreen.store.paging import Paging, descending_page
+from waferscreen.store.search import Int32
+from waferscreen.store.tables import current_revisions, dispositions, models, pieces, recipes, revisions, wafers
+from waferscreen_model.wafer import Setup
+
+Cause = Literal["submission", "rescore", "lot closed"]
+_TIME_PLACE = TypeAdapter(tuple[datetime, Int32])
+
+
+class WaferChange(Record):
+    """As much of a wafer as it takes to keep its map up to date."""
+
+    id: int
+    product: str
+    lot_id: int
+    lot_key: str
+    wf_key: str
+    revision: int
+    sequence: int
+    """Grows with every revision and disposition."""
+    status: Status
+    withheld: list[str]
+    """Why there is no ink map; empty when there is one."""
+    located: bool
+    """False if any die lacks coordinates, as packaged parts do, so that no map can be drawn."""
+    file_stem: str
+
+
+class WaferRecord(WaferChange):
+    received_at: datetime
+    scored_at: datetime
+    recipe_version: int
+    shipped: int
+    """After holds and dispositions; the summary's is before them."""
+    setup: Setup
+    summary: WaferSummary
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def model_version(self) -> str:
+        return self.summary.model_version
+
+
+class Changes(Listing[WaferChange]):
+    next_after: int
+
+
+class RevisionRecord(Signed):
+    number: int
+    cause: Cause
+    submission_id: str
+    """The last submission that it includes."""
+    model_version: str
+    recipe_version: int
+    runtime: str
+    software_version: str
+    setup: Setup
+    summary: WaferSummary
+
+
+@dataclass(frozen=True, eq=False)
+class WaferState:
+    """One revision of a wafer, with the dispositions made up to the next. `record` is always the current one."""
+
+    record: WaferRecord
+    revision: Revision
+    dispositions: Sequence[Disposition]
+
+    @cached_property
+    def shipping(self) -> Shipping:
+        revision = self.revision
+        return what_ships(revision.results, bool(revision.summary.holds), revision.holds_since, self.dispositions)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The result table as users get it."""
+        results = self.revision.results
+        columns = dict(zip(results.column_names, results.columns, strict=True))
+        del columns["tested_in"]
+        columns["ships"] = self.shipping.ships
+        columns["wafer_status"] = pa.repeat(self.shipping.status, len(results))
+        columns["wafer_id"] = np.full(len(results), self.record.id, np.int32)
+        columns["die_row"] = np.arange(len(results), dtype=np.int32)
+        return pa.table(columns)
+
+    def check_row(self, row: int) -> None:
+        if not 0 <= row < len(self.revision.results):
+            raise NotFoundError(f"Wafer {self.record.id} has no die in row {row}.")
+
+
+def get_wafer(service: Service, caller: Caller, wafer_id: int) -> WaferRecord:
+    with service.database.reading() as connection:
+        return find_wafer(connection, caller, "read results", wafer_id)
+
+
+def get_state(service: Service, caller: Caller, wafer_id: int, revision: int | None = None) -> WaferState:
+    with service.database.reading() as connection:
+        return load_state(connection, find_wafer(connection, caller, "read results", wafer_id), revision)
+
+
+def list_wafers(service: Service, caller: Caller, paging: Paging, **equal: str | None) -> Page[WaferRecord]:
+    """Newest first. `equal` takes product, lot_key, wf_key and status."""
+    caller.require("read results", equal.get("product"))
+    wanted = (wafers.c[name] == value for name, value in equal.items() if value is not None)
+    query = select_wafers(caller.scope(wafers.c.product), *wanted)
+    with service.database.reading() as connection:
+        rows, cursor = descending_page(connection, query, [wafers.c.scored_at, wafers.c.id], _TIME_PLACE, paging)
+    return Page(items=[wafer_record(row) for row in rows], next_cursor=cursor)
+
+
+def list_changes(service: Service, caller: Caller, after: int, product: str | None, limit: int) -> Changes:
+    """Sequence numbers are drawn in commit order, so a reader who goes on from `next_after` misses nothing."""
+    caller.require("collect maps", product)
+    query = select_wafers(caller.scope(wafers.c.product, product), wafers.c.sequence > after)
+    with service.database.reading() as connection:
+        rows = connection.execute(query.order_by(wafers.c.sequence).limit(limit)).all()
+    items = [WaferChange.model_validate(wafer_record(row).model_dump()) for row in rows]
+    return Changes(items=items, next_after=items[-1].sequence if items else after)
+
+
+def list_revisions(service: Service, caller: Caller, wafer_id: int) -> list[RevisionRecord]:
+    """Oldest first."""
+    last_piece = (pieces.c.wafer_id == revisions.c.wafer_id) & (pieces.c.number == revisions.c.piece_count)
+    query = (
+        sa.select(
+            *(column for column in revisions.c if column is not revisions.c.results),
+            models.c.version.label("model_version"),
+            recipes.c.version.label("recipe_version"),
+            pieces.c.submission_id,
+        )
+        .select_from(
+            revisions.join(models).join(recipes, recipes.c.id == revisions.c.recipe_id).join(pieces, last_piece)
+        )
+        .where(revisions.c.wafer_id == wafer_id)
+    )
+    with service.database.reading() as connection:
+        find_wafer(connection, caller, "read results", wafer_id)
+        return [RevisionRecord.of(row) for row in connection.execute(query.order_by(revisions.c.number))]
+
+
+def find_wafer(connection: sa.Connection, caller: Caller, permission: Permission, wafer_id: int) -> WaferRecord:
+    """Another product's wafer is not found, so that its name is not given away."""
+    caller.require(permission)
+    row = connection.execute(select_wafers(wafers.c.id == wafer_id, caller.scope(wafers.c.product))).first()
+    if row is None:
+        raise NotFoundError(f"There is no wafer with id {wafer_id}.")
+    return wafer_record(row)
+
+
+def load_state(connection: sa.Connection, record: WaferRecord, number: int | None = None) -> WaferState:
+    revision = load_revision(connection, record.id, record.revision if number is None else number)
+    return WaferState(record, revision, load_dispositions(connection, record.id, revision.number))
+
+
+def load_dispositions(connection: sa.Connection, wafer_id: int, up_to_revision: int) -> list[Disposition]:
+    query = dispositions.select().where(dispositions.c.wafer_id == wafer_id, dispositions.c.revision <= up_to_revision)
+    return [Disposition.of(row) for row in connection.execute(query.order_by(dispositions.c.id))]
+
+
+def select_wafers(*conditions: sa.ColumnElement[bool]) -> Query:
+    columns = (wafers, *revisions.c["summary", "setup", "located"], recipes.c.version.label("recipe_version"))
+    return sa.select(*columns).select_from(current_revisions.join(recipes)).where(*conditions)
+
+
+def wafer_record(row: Row) -> WaferRecord:
+    summary = WaferSummary.model_validate(row.summary)
+    withheld = {"hold": [hold.message for hold in summary.holds], "scrapped": ["The wafer was scrapped."]}.get(
+        row.status, []
+    )
+    if summary.advisory_only:
+        withheld.append("The product's recipe is advisory only.")
+    stem = file_stem(row.lot_key, row.wf_key) + (f"~{row.id}" if row.population else "")
+    return WaferRecord.of(row, summary=summary, withheld=withheld, file_stem=stem)

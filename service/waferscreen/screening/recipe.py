@@ -1,0 +1,70 @@
+"""A product's choices: everything besides the model that decides what ships."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from waferscreen.outputs.inkmaps import MapStyle
+from waferscreen.readers.options import ReadOptions
+from waferscreen_model.errors import InputError
+from waferscreen_model.rules.flags import Rule
+
+RuleName = Literal["dynamic_pat", "static_pat", "nnr", "gdbn", "zpat"]
+_Sigmas = Annotated[float, Field(gt=0, le=1000)]
+_Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class RuleLimits(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pat_sigmas: _Sigmas = 6.0
+    nnr_sigmas: _Sigmas = 6.0
+    gdbn_share: _Share = Field(0.5, description="Of a die's adjacent dies, the share that failed.")
+    zpat_share: _Share = Field(0.5, description="Of the lot's wafers, the share on which a position failed.")
+    yield_sigmas: _Sigmas = Field(3.0, description="For the yield and each fail bin.")
+    unscored_share: _Share = Field(0.01, description="Of the tester-passed dies, the share that may be unscored.")
+    shifted_share: _Share = Field(0.05, description="The share of tests whose centre may not be far from training.")
+    shift_wanders: _Sigmas = Field(12.0, description="How far any one test's centre may move, in its usual wander.")
+    screen_factor: float = Field(3.0, gt=1, le=1000, description="How many times the calibrated rate may be screened.")
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    target_yield: float | None = Field(None, gt=0, lt=1, description="Unset: the yield that the model was trained for.")
+    binding: tuple[RuleName, ...] = Field((), description="The rules that screen a die. The others only advise.")
+    advisory_only: bool = Field(False, description="Decisions are recorded, but no ink map is issued.")
+    sampled_testing: Literal["good", "bad"] | None = Field(
+        None, description="Declares that some passing dies have no results, and how they are binned."
+    )
+    aliases: dict[str, str] = Field({}, description="A wafer's name for a test, to the model's. Approves the rename.")
+    approved_dropped: tuple[str, ...] = Field((), description="The model's tests that a wafer may lack.")
+    approved_rescaled: tuple[str, ...] = Field((), description="The model's tests that may come in another unit.")
+    maps: MapStyle = MapStyle()
+    good_bins: tuple[int, ...] = Field((1,), min_length=1, description="For files that have bins and no verdicts.")
+    unique_part_ids: bool = Field(False, description="Parts without coordinates merge by their id.")
+    columns: dict[str, str] = Field({}, description="A file's column name, to the die table's.")
+    limits: RuleLimits = RuleLimits()
+
+    @property
+    def binding_rules(self) -> Rule:
+        return Rule(sum({Rule[name.upper()] for name in self.binding}))
+
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(columns=self.columns, good_bins=self.good_bins, unique_part_ids=self.unique_part_ids)
+
+
+def load_recipe(path: Path) -> Recipe:
+    """Read a .json file as JSON, and any other as TOML."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if path.suffix.lower() == ".json":
+            return Recipe.model_validate_json(text)
+        return Recipe.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc'])) or 'file'}: {fault['msg']}" for fault in error.errors())
+        raise InputError(f"The recipe {path} is not valid. {'; '.join(faults)}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"The recipe {path} cannot be read as UTF-8 TOML or JSON: {error}") from error

@@ -1,0 +1,68 @@
+"""The result table: one row for every die that came in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from waferscreen.outputs.tables import id_columns
+from waferscreen.screening.wafer_result import WaferResult
+from waferscreen_model.rules.flags import Rule
+from waferscreen_model.scoring.results import Decision
+from waferscreen_model.wafer import Mask
+
+RESULT_SCHEMA = pa.schema(
+    {
+        "lot_key": pa.string(),
+        "wf_key": pa.string(),
+        "die_x": pa.int32(),
+        "die_y": pa.int32(),
+        "part_id": pa.string(),
+        "site": pa.int32(),
+        "hard_bin": pa.int32(),
+        "soft_bin": pa.int32(),
+        "decision": pa.string(),
+        "score": pa.float64(),
+        "p_value": pa.float64(),
+        "reason": pa.string(),
+        "top_tests": pa.list_(pa.string()),
+        "top_measured": pa.list_(pa.float32()),
+        "top_expected": pa.list_(pa.float32()),
+        "rules": pa.list_(pa.string()),
+        "ships": pa.bool_(),
+        "wafer_status": pa.string(),
+    }
+)
+
+
+def result_table(result: WaferResult) -> pa.Table:
+    scores, top = result.scores, result.top_tests
+    explained = scores.top_tests >= 0
+    flagged = result.flags[:, None] & np.array(list(Rule)) > 0
+    columns = id_columns(result.dies) | {
+        "decision": _texts([decision.label for decision in Decision]).take(result.decision),
+        "score": _numbers(scores.score),
+        "p_value": _numbers(scores.p_value),
+        "reason": pa.array(result.reason, pa.string(), mask=result.reason == ""),
+        "top_tests": _lists(top >= 0, _texts(result.tests).take(top[top >= 0])),
+        "top_measured": _lists(explained, _numbers(scores.top_measured[explained])),
+        "top_expected": _lists(explained, _numbers(scores.top_expected[explained])),
+        "rules": _lists(flagged, _texts([rule.labels[0] for rule in Rule]).take(np.nonzero(flagged)[1])),
+        "ships": result.ships,
+        "wafer_status": pa.repeat(result.status, len(result.dies)),
+    }
+    return pa.table(columns, schema=RESULT_SCHEMA)
+
+
+def _texts(names: Sequence[str]) -> pa.Array:
+    return pa.array(names, pa.string())
+
+
+def _numbers(values: np.typing.NDArray[np.floating]) -> pa.Array:
+    return pa.array(values, mask=~np.isfinite(values))
+
+
+def _lists(present: Mask, items: pa.Array) -> pa.Array:
+    """A list for each row of `present`, filled from `items` in order."""
+    offsets = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, items)

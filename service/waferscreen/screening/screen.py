@@ -1,0 +1,63 @@
+"""Screen a wafer: score it, apply the rules and find the holds. The command, the POST route and replay share this."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from waferscreen.readers.merging import check_same_insertion
+from waferscreen.screening.holds import find_holds
+from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.wafer_result import WaferResult
+from waferscreen_model.rules.findings import Strictness, apply_rules
+from waferscreen_model.rules.spatial import Positions, failing_positions
+from waferscreen_model.scoring.model import Model
+from waferscreen_model.scoring.results import WaferScores
+from waferscreen_model.wafer import Ints, Mask, Wafer
+
+__all__ = ["Positions", "WaferResult", "close_lots", "screen", "warm_up", "zpat_positions"]
+
+StageTimer = Callable[[str], AbstractContextManager[object]]
+
+
+def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullcontext) -> WaferResult:
+    """The result depends on nothing but the first three arguments, and not on the order of the dies."""
+    manifest, limits = model.manifest, recipe.limits
+    check_same_insertion(manifest.setup, wafer.setup, wafer.name)
+    with stage("score"):
+        aligned, scores = _score(model, recipe, wafer)
+    with stage("rules"):
+        strictness = Strictness(limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas)
+        findings = apply_rules(aligned, model.baseline, strictness)
+        holds = find_holds(aligned, scores, findings, recipe, manifest)
+    dies = wafer.without_results()
+    return WaferResult(dies, manifest.product, manifest.version, model.tests, recipe, scores, findings, holds)
+
+
+def _score(model: Model, recipe: Recipe, wafer: Wafer) -> tuple[Wafer, WaferScores]:
+    """A function of its own, so that the model's working arrays are freed before the rules make theirs."""
+    examined = model.examine(wafer, recipe.aliases)
+    return examined.wafer, model.decide(examined, recipe.target_yield)
+
+
+def warm_up(model: Model) -> None:
+    """Compile or load the rules' loops, so that the first lot does not wait for them."""
+    die_y, die_x = np.mgrid[:6, :6].reshape(2, -1)
+    values = np.zeros((len(die_x), len(model.tests)), np.float32, order="F")
+    apply_rules(Wafer.of(values, model.tests, die_x=die_x, die_y=die_y), model.baseline, Strictness())
+
+
+def zpat_positions(recipe: Recipe, wafers: Iterable[tuple[Ints, Ints, Mask]]) -> Positions:
+    """The positions that fail too often in a lot, from each wafer's x, y and tester fails."""
+    return failing_positions(wafers, recipe.limits.zpat_share)
+
+
+def close_lots(results: Sequence[WaferResult]) -> list[WaferResult]:
+    """Apply Z-PAT to whole lots, each under one recipe, keeping the order of the wafers."""
+    lots = defaultdict(list)
+    for result in results:
+        lots[result.dies.lot_key].append((result.dies.die_x, result.dies.die_y, ~result.dies.passed))
+    recipes = {result.dies.lot_key: result.recipe for result in results}
+    positions = {lot_key: zpat_positions(recipes[lot_key], maps) for lot_key, maps in lots.items()}
+    return [result.with_zpat(positions[result.dies.lot_key]) for result in results]

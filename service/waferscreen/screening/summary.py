@@ -1,0 +1,52 @@
+"""A wafer's result in figures, as replies, pages and metrics give it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from waferscreen.screening.holds import Hold
+from waferscreen_model.scoring.results import ProgramChanges
+
+__all__ = ["Hold", "SiteSummary", "WaferSummary"]
+
+
+class SiteSummary(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    site: int
+    dies: int
+    failed: int
+    scored: int
+    screened: int
+
+
+class WaferSummary(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    lot_key: str
+    wf_key: str
+    status: Literal["ok", "hold"]
+    holds: list[Hold]
+    dies: int
+    passed: int
+    screened: int
+    failed: int
+    unscored: int
+    shipped: int = Field(description="The dies that ship if the wafer does, before any disposition.")
+    model_version: str
+    threshold: float
+    target_yield: float
+    advisory_only: bool
+    used_reference: bool = Field(description="The wafer was too small to be centred on itself.")
+    screen_rate: float | None = Field(description="The share of the scored dies that the model screens.")
+    loss: dict[str, int] = Field(description="Each die that does not ship, under the first cause that stops it.")
+    flagged: dict[str, int] = Field(description="The dies that each rule flags, binding or not.")
+    top_tests: dict[str, int] = Field(
+        description="The tests that are the worst of the most dies screened by the model."
+    )
+    sites: list[SiteSummary]
+    site_imbalance: float = Field(description="The largest screen rate of a site less the smallest.")
+    changes: ProgramChanges
+    input_drift: float | None = Field(description="The share of the tests that are off their training centre.")
+    drifted_tests: dict[str, float] = Field(description="The farthest of those, in sigmas.")
+    score_drift: float | None = Field(description="Kolmogorov-Smirnov distance of the p-values from uniform.")

@@ -1,0 +1,159 @@
+"""The model's scores and the rules' findings, combined by the recipe into final decisions."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from waferscreen.screening.holds import Hold
+from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.summary import SiteSummary, WaferSummary
+from waferscreen_model.rules.findings import Findings
+from waferscreen_model.rules.flags import Rule
+from waferscreen_model.rules.pat import NO_TEST
+from waferscreen_model.rules.spatial import Positions, at_positions
+from waferscreen_model.rules.spread import MIN_SITE_DIES
+from waferscreen_model.scoring.results import Decision, WaferScores
+from waferscreen_model.wafer import ABSENT, Doubles, Ints, Mask, Texts, Wafer
+
+_TESTS_SHOWN = 10
+_MOST_SITES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class WaferResult:
+    dies: Wafer
+    """The wafer without its measurements, so that a lot's results are cheap to keep."""
+    product: str
+    model_version: str
+    tests: tuple[str, ...]
+    recipe: Recipe
+    scores: WaferScores
+    findings: Findings
+    holds: tuple[Hold, ...]
+
+    @property
+    def flags(self) -> NDArray[np.uint8]:
+        return self.findings.flags
+
+    @property
+    def status(self) -> Literal["ok", "hold"]:
+        return "hold" if self.holds else "ok"
+
+    @cached_property
+    def decision(self) -> NDArray[np.int8]:
+        """The model's, with binding rules turning `pass` into `screen`."""
+        return np.where(self._rebinned, np.int8(Decision.SCREEN), self.scores.decision)
+
+    @cached_property
+    def ships(self) -> Mask:
+        """Before holds and dispositions."""
+        sampled_good = self.findings.untested & (self.recipe.sampled_testing == "good")
+        return np.asarray(((self.scores.decision == Decision.PASS) | sampled_good) & (self._bound == 0))
+
+    @cached_property
+    def reason(self) -> Texts:
+        reason = self.scores.reason.copy()
+        for row in np.flatnonzero(self._bound).tolist():
+            broken = [self._rule_reason(rule, row) for rule in Rule(int(self._bound[row]))]
+            reason[row] = "; ".join(filter(None, [reason[row], *broken]))
+        return reason
+
+    @cached_property
+    def top_tests(self) -> Ints:
+        """The model's, and for a die that only a rule screens, that rule's worst test."""
+        top = self.scores.top_tests.copy()
+        for rule, worst in self.findings.worst_tests.items():
+            rows = self._rebinned & (self._bound & rule > 0) & (top[:, 0] == NO_TEST)
+            top[rows, 0] = worst[rows]
+        return top
+
+    def with_zpat(self, positions: Positions) -> Self:
+        hit = at_positions(self.dies.die_x, self.dies.die_y, positions) & self.dies.passed
+        flags = self.flags & np.uint8(~Rule.ZPAT) | hit * np.uint8(Rule.ZPAT)
+        return replace(self, findings=replace(self.findings, flags=flags))
+
+    @cached_property
+    def summary(self) -> WaferSummary:
+        counts, scores, drift = np.bincount(self.decision, minlength=len(Decision)), self.scores, self.findings.drift
+        scored, by_model = np.isfinite(scores.score), scores.decision == Decision.SCREEN
+        leading = Counter(self.tests[test] for test in np.sort(scores.top_tests[:, 0]) if test != NO_TEST)
+        sites = self._sites(scored)
+        return WaferSummary(
+            lot_key=self.dies.lot_key,
+            wf_key=self.dies.wf_key,
+            status=self.status,
+            holds=list(self.holds),
+            dies=len(self.dies),
+            passed=counts[Decision.PASS],
+            screened=counts[Decision.SCREEN],
+            failed=counts[Decision.FAIL],
+            unscored=counts[Decision.UNSCORED],
+            shipped=self.ships.sum(),
+            model_version=self.model_version,
+            threshold=scores.threshold,
+            target_yield=scores.target_yield,
+            advisory_only=self.recipe.advisory_only,
+            used_reference=scores.used_reference,
+            screen_rate=by_model[scored].mean() if scored.any() else None,
+            loss=self._loss(),
+            flagged={rule.labels[0]: np.count_nonzero(self.flags & rule) for rule in Rule},
+            top_tests=dict(leading.most_common(_TESTS_SHOWN)),
+            sites=sites,
+            site_imbalance=_imbalance(sites),
+            changes=scores.changes,
+            input_drift=drift.share(drift.drifted),
+            drifted_tests={self.tests[t]: drift.sigmas[t] for t in drift.worst_first(drift.drifted)[:_TESTS_SHOWN]},
+            score_drift=_distance_from_uniform(scores.p_value[scored]),
+        )
+
+    @cached_property
+    def _bound(self) -> NDArray[np.uint8]:
+        return self.flags & np.uint8(self.recipe.binding_rules)
+
+    @cached_property
+    def _rebinned(self) -> Mask:
+        return np.asarray((self._bound > 0) & (self.scores.decision == Decision.PASS))
+
+    def _rule_reason(self, rule: Rule, row: int) -> str:
+        worst = self.findings.worst_tests.get(rule)
+        return f"rule {rule.labels[0]}" + ("" if worst is None else f": {self.tests[worst[row]]}")
+
+    def _loss(self) -> dict[str, int]:
+        decision = self.scores.decision
+        causes = {
+            "tester": decision == Decision.FAIL,
+            "unscored": decision == Decision.UNSCORED,
+            "model": decision == Decision.SCREEN,
+        } | {rule.labels[0]: self.flags & rule > 0 for rule in self.recipe.binding_rules}
+        loss, left = {}, ~self.ships
+        for cause, dies in causes.items():
+            loss[cause], left = int((dies & left).sum()), left & ~dies
+        return loss
+
+    def _sites(self, scored: Mask) -> list[SiteSummary]:
+        sites, index = np.unique(self.dies.site, return_inverse=True)
+        if len(sites) > _MOST_SITES:
+            return []  # No prober has so many: the column holds something else.
+        masks = (np.ones_like(scored), self.decision == Decision.FAIL, scored, self.decision == Decision.SCREEN)
+        counts = [np.bincount(index[mask], minlength=len(sites)) for mask in masks]
+        return [
+            SiteSummary(site=site, dies=dies, failed=failed, scored=count, screened=screened)
+            for site, dies, failed, count, screened in zip(sites, *counts, strict=True)
+            if site != ABSENT
+        ]
+
+
+def _imbalance(sites: list[SiteSummary]) -> float:
+    rates = [site.screened / site.scored for site in sites if site.scored >= MIN_SITE_DIES]
+    return max(rates, default=0.0) - min(rates, default=0.0)
+
+
+def _distance_from_uniform(p_values: Doubles) -> float | None:
+    if not len(p_values):
+        return None
+    gaps = np.arange(1, len(p_values) + 1) / len(p_values) - np.sort(p_values)
+    return float(max(gaps.max(), 1 / len(p_values) - gaps.min()))

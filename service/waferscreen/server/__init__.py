@@ -1,0 +1,1 @@
+"""Joins the API and the pages into one application, and runs it."""

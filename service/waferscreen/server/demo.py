@@ -1,0 +1,218 @@
+"""The whole product on simulated wafers: train, serve, post some lots and say what was caught."""
+
+import os
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+from pydantic import SecretStr
+
+from waferscreen.outputs.tables import write_die_table
+from waferscreen.runtime.settings import Settings
+from waferscreen.server.run import bind, run_server
+from waferscreen_model.errors import InputError
+from waferscreen_model.simulate import Fab
+from waferscreen_model.simulate.defects import Defect
+from waferscreen_model.simulate.fab import Lot
+from waferscreen_model.training.trainer import TrainingOptions, train
+from waferscreen_model.wafer import Wafer
+
+PRODUCT = "demo"
+_MARKER = "waferscreen-demo.txt"
+_WAFERS = 6
+_DEFECT_RATE = 0.01
+_COLUMNS = "{:<7} {:<44} {:>16} {:>10}"
+
+
+@dataclass(frozen=True)
+class Story:
+    remark: str
+    lot: Lot
+    reprobe: Wafer | None = None
+
+
+def run_demo(host: str, port: int, folder: Path | None) -> None:
+    """Serves until interrupted. A second run in the same `folder` keeps the model and what was decided."""
+    with bind(host, port) as probe:  # A port in use is reported before the training, not after.
+        address, port = probe.getsockname()[:2]
+        url = httpx.URL(scheme="http", host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port=port)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), workplace(folder) as root:
+        fab = simulated_product()
+        _train(fab, root / "model")
+        # Built without reading the environment, which may name a real database or bucket.
+        key = secrets.token_urlsafe(18)
+        settings = Settings.model_construct(data_dir=root / "data", admin_key=SecretStr(key), log_level="WARNING")
+        with _presenting(url, key, stories(fab), root / "lots"):
+            run_server(settings, [root / "model"], host, port)
+
+
+def simulated_product() -> Fab:
+    return Fab(tests=120, dies=1000)
+
+
+def training_wafers(fab: Fab) -> list[Wafer]:
+    return [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2).wafers]
+
+
+def stories(fab: Fab) -> list[Story]:
+    usual = partial(fab.lot, wafers=_WAFERS, defect_rate=_DEFECT_RATE)
+    probed, mended = usual("SIM-03"), usual("SIM-03", fail_rate=0.0, defect_rate=0.0).wafers[1]
+    held = usual("SIM-04")
+    held.wafers[2] = usual("SIM-04", fail_rate=0.3, defect_rate=0.0).wafers[2]
+    held.defects[:] = [defect for defect in held.defects if defect.wf_key != held.wafers[2].wf_key]
+    return [
+        Story("defects of six kinds", usual("SIM-01")),
+        Story("a faint, recurring defect", usual("SIM-02", kinds=["recurring"])),
+        Story("wafer 02 is probed again", probed, mended.take(np.flatnonzero(~probed.wafers[1].passed)[::2])),
+        Story("wafer 03 has a low tester yield", held),
+        Story("a defect in one corner of every wafer", _in_one_corner(fab, "SIM-05")),
+        Story("defects of six kinds", usual("SIM-06")),
+    ]
+
+
+def _in_one_corner(fab: Fab, lot_key: str) -> Lot:
+    """The same lot with and without defects differs only in the defective dies, so the two can be spliced."""
+    healthy = fab.lot(lot_key, _WAFERS)
+    struck = fab.lot(lot_key, _WAFERS, defect_rate=0.5, kinds=["recurring"], strength=2.0)
+    towards = healthy.wafers[0].die_x - healthy.wafers[0].die_y
+    defects = [defect for defect in struck.defects if towards[defect.row] > np.quantile(towards, 0.91)]
+    for wafer, source in zip(healthy.wafers, struck.wafers, strict=True):
+        rows = [defect.row for defect in defects if defect.wf_key == wafer.wf_key]
+        wafer.values[rows] = source.values[rows]
+    return Lot(healthy.wafers, defects)
+
+
+@contextmanager
+def workplace(folder: Path | None) -> Iterator[Path]:
+    if folder is None:
+        with tempfile.TemporaryDirectory(prefix="waferscreen-demo-") as scratch:
+            yield Path(scratch)
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise InputError(f"{folder} holds other files. Give --dir a new or empty folder, or an earlier demo's.")
+    (folder / _MARKER).write_text("Made by `waferscreen demo`. Everything here is simulated and can be deleted.\n")
+    yield folder
+
+
+def _train(fab: Fab, out: Path) -> None:
+    if (out / "manifest.json").exists():
+        print(f"Using the model in {out}.", flush=True)
+        return
+    wafers = training_wafers(fab)
+    print(f"Training on {len(wafers)} simulated wafers of {fab.dies:,} dies and {fab.tests} tests.", flush=True)
+    train(wafers, out, TrainingOptions(PRODUCT, progress=True))
+
+
+@contextmanager
+def _presenting(url: httpx.URL, key: str, told: list[Story], folder: Path) -> Iterator[None]:
+    """Posts from a thread once the service answers, since the service needs the main one for its signals."""
+    stopped = threading.Event()
+
+    def present() -> None:
+        with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, trust_env=False) as client:
+            client.timeout = httpx.Timeout(120)
+            while not _is_listening(url):
+                if stopped.wait(0.1):
+                    return
+            _post_all(client, told, folder)
+        print(f"\nOpen {url} and sign in with the key {key}\nCtrl-C stops the demo.", flush=True)
+
+    def stop_on_failure(error: BaseException | None) -> None:
+        if error and not stopped.is_set():
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with ThreadPoolExecutor(1) as thread:
+        posting = thread.submit(present)
+        posting.add_done_callback(lambda done: stop_on_failure(done.exception()))
+        try:
+            yield
+        finally:
+            stopped.set()
+            with suppress(httpx.TransportError):  # The demo was stopped while it posted.
+                posting.result()
+
+
+def _is_listening(url: httpx.URL) -> bool:
+    with suppress(OSError), socket.create_connection((url.host, url.port or 80), timeout=1):
+        return True
+    return False
+
+
+@dataclass(frozen=True)
+class Tally:
+    planted: int = 0
+    caught: int = 0
+    healthy: int = 0
+    lost: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def line(self, lot_key: str, remark: str) -> str:
+        caught = f"{self.caught}/{self.planted} ({self.caught / self.planted:.0%})"
+        return _COLUMNS.format(lot_key, remark, caught, f"{self.lost / self.healthy:.1%}")
+
+
+def _post_all(client: httpx.Client, told: list[Story], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    print("\nThe data is SIMULATED, with planted defects that pass every test. Real wafers will differ.\n")
+    print(_COLUMNS.format("Lot", "", "Defects caught", "Yield loss"))
+    total, returned = Tally(), None
+    for story in told:
+        lot_key = story.lot.wafers[0].lot_key
+        reply = _post(client, story.lot.wafers, folder / f"{lot_key}.parquet")
+        if story.reprobe is not None:
+            _post(client, [story.reprobe], folder / f"{lot_key}-reprobe.parquet")
+        defective = _defective(reply["dies"], story.lot.defects)
+        tally = _tally(reply["dies"], defective)
+        held = any(wafer["status"] == "hold" for wafer in reply["wafers"])
+        print(tally.line(lot_key, story.remark + (": held" if held else "")), flush=True)
+        total += tally
+        if story.lot.defects[0].kind == "recurring":
+            returned = returned or _record_return(client, defective)
+    print(total.line("All", ""))
+    print("\nYield loss is the share of the healthy, tester-passed dies that was screened.")
+    if returned:
+        print(f"One escape is recorded as a customer return; {client.base_url.join(returned)} lists its look-alikes.")
+
+
+def _post(client: httpx.Client, wafers: list[Wafer], path: Path) -> Any:
+    write_die_table(wafers, path)
+    reply = client.post(f"/v1/products/{PRODUCT}/lots", content=path.read_bytes(), params={"filename": path.name})
+    if reply.is_error:
+        raise InputError(f"The service refused {path.name}: {reply.json()['detail']}")
+    return reply.json()
+
+
+def _defective(dies: list[Any], defects: list[Defect]) -> list[Any]:
+    places = {(defect.wf_key, defect.die_x, defect.die_y) for defect in defects}
+    return [die for die in dies if (die["wf_key"], die["die_x"], die["die_y"]) in places]
+
+
+def _tally(dies: list[Any], defective: list[Any]) -> Tally:
+    caught, screened = (sum(die["decision"] == "screen" for die in some) for some in (defective, dies))
+    passed_tester = sum(die["decision"] != "fail" for die in dies)
+    return Tally(len(defective), caught, passed_tester - len(defective), screened - caught)
+
+
+def _record_return(client: httpx.Client, defective: list[Any]) -> str | None:
+    """The page of the escape that came nearest to being screened."""
+    escapes = [die for die in defective if die["decision"] == "pass"]
+    if not escapes:
+        return None
+    page = "/wafers/{wafer_id}/dies/{die_row}".format_map(max(escapes, key=lambda die: die["score"]))
+    client.post(f"/v1{page}/failures", json={"comment": "Simulated."}).raise_for_status()
+    return page

@@ -1,0 +1,74 @@
+"""Stands before the guard on the pages' paths: knows a browser by its cookie, and answers it in HTML."""
+
+from urllib.parse import urlencode
+
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from waferscreen.access.keys import recognize
+from waferscreen.api import problems
+from waferscreen.errors import AuthenticationError
+from waferscreen.web.rendering import render
+from waferscreen.web.sessions import read_session
+
+SIGN_IN = "/sign-in"
+_FOLDERS = frozenset({"", "sign-in", "sign-out", "lots", "wafers", "dies", "products"})
+_HEADERS = {
+    # Plotly styles its charts inline and draws heat maps as data images.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data: blob:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not _is_page(scope):
+            return await self.app(scope, receive, send)
+        request, started = Request(scope), False
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started, headers = True, MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            await run_in_threadpool(_recognize, request)
+            return await self.app(scope, receive, send_with_headers)
+        except Exception as error:
+            if started:
+                raise
+            return await (await answer(request, error))(scope, receive, send_with_headers)
+
+
+async def answer(request: Request, error: Exception) -> Response:
+    """A page for a person; a problem document for the API and for a page's script."""
+    if not _is_page(request.scope) or request.headers.get("accept") == "application/json":
+        return problems.respond(error)
+    if isinstance(error, AuthenticationError):
+        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        comes_back = request.method == "GET" and wanted != "/"
+        return RedirectResponse(SIGN_IN + (f"?{urlencode({'next': wanted})}" if comes_back else ""), 303)
+    problem = problems.describe(error)
+    return render(request, "error.html", problem.status, problem=problem)
+
+
+def _is_page(scope: Scope) -> bool:
+    return scope["path"].removeprefix("/").partition("/")[0] in _FOLDERS
+
+
+def _recognize(request: Request) -> None:
+    """Without a signed-in session it names nobody, and the guard asks for a key."""
+    request.state.session = session = read_session(request)
+    if session.fingerprint and request.scope["path"] != SIGN_IN:
+        request.state.caller = recognize(request.app.state.service, session.fingerprint)
