@@ -12,11 +12,11 @@ from benchmarks.datasets import SPLITS, Split
 from benchmarks.detection import UNSCORED, trained
 from benchmarks.diffusion_peers import MlpDenoiser
 from benchmarks.records import Records, markdown, options
+from waferscreen_model.detector.evidence import Kind
+from waferscreen_model.detector.latent import coordinates
+from waferscreen_model.detector.ranking import Ranking, combine
 from waferscreen_model.evaluation.metrics import ranking_figures
-from waferscreen_model.scoring.evidence import Kind
-from waferscreen_model.scoring.latent import coordinates
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.scoring.ranking import Ranking, combine
 from waferscreen_model.training.phases import Hardware, build_diffusion, fit_diffusion, infer
 from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.wafer import Doubles, Floats, Indices, Wafer

@@ -18,7 +18,7 @@ from benchmarks.records import Records, markdown, options
 from waferscreen_model.networks.autoencoder import Autoencoder
 from waferscreen_model.networks.classifiers import margins
 from waferscreen_model.networks.wgan import Wgan
-from waferscreen_model.training.oversampling import oversample
+from waferscreen_model.training.known_failures.oversampling import oversample
 from waferscreen_model.training.phases import Hardware, infer, optimize
 from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask

@@ -12,10 +12,10 @@ from benchmarks.datasets import labelled_table, population
 from benchmarks.detection import UNSCORED
 from benchmarks.records import Records, markdown, options
 from waferscreen_model.confirmed import DieId
+from waferscreen_model.detector.evidence import Kind
+from waferscreen_model.detector.ranking import combine
 from waferscreen_model.evaluation.metrics import ranking_figures
-from waferscreen_model.scoring.evidence import Kind
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.scoring.ranking import combine
 from waferscreen_model.simulate import Fab
 from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.training.trainer import TrainingOptions, train

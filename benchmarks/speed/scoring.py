@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.datasets import SPLITS
 from benchmarks.detection import trained
 from benchmarks.speed.bench import LARGE, MEDIUM, SMALL, Bench, Size, frame, pandas_z_scores, row, seconds
+from waferscreen_model.detector.latent import coordinates
+from waferscreen_model.detector.normalize import z_scores
 from waferscreen_model.networks.autoencoder import Autoencoder
-from waferscreen_model.normalize import z_scores
 from waferscreen_model.parallel import cores, in_parallel
-from waferscreen_model.scoring.latent import coordinates
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
 from waferscreen_model.training.phases import Hardware, build_diffusion, fit_networks

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waferscreen_model.charts import BLUE, GREY, ORANGE, chart, page
 from waferscreen_model.confirmed import DieId, Search
 from waferscreen_model.errors import InputError
 from waferscreen_model.evaluation.metrics import Estimate, ranking_estimates, share
 from waferscreen_model.evaluation.planting import plant
 from waferscreen_model.parallel import in_parallel
+from waferscreen_model.reports.charts import BLUE, GREY, ORANGE, chart, page
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Doubles, Texts, Wafer
 

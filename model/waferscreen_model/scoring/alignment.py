@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.results import ProgramChanges
 from waferscreen_model.wafer import Floats, Ints, Mask, Spec, Wafer
 

@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.compiled import vector_kernel
-from waferscreen_model.normalize import cut_off, z_scores
-from waferscreen_model.scoring.detector import Detector, Findings
-from waferscreen_model.scoring.evidence import REASONS, Groups, Kind, Signals, program_share
-from waferscreen_model.scoring.latent import coordinates
-from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.detector.detector import Detector, Findings
+from waferscreen_model.detector.evidence import REASONS, Groups, Kind, Signals, program_share
+from waferscreen_model.detector.latent import coordinates
+from waferscreen_model.detector.normalize import cut_off, z_scores
+from waferscreen_model.detector.tails import Tails, rarity
 from waferscreen_model.scoring.results import TOP_TESTS, Reconstruction
-from waferscreen_model.scoring.tails import Tails, rarity
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Texts, Wafer
 
 _REVERSE_STEPS = 100

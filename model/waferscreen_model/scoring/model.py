@@ -9,18 +9,20 @@ from typing import Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from waferscreen_model.bundle.folder import Bundle, read_bundle, unflatten
+from waferscreen_model.bundle.runtime import RuntimeName, open_graphs
+from waferscreen_model.detector import ranking
+from waferscreen_model.detector.detector import Detector, Findings, Judge, Statistics
+from waferscreen_model.detector.evidence import Groups, Kind
+from waferscreen_model.detector.normalize import MIN_WAFER_DIES
+from waferscreen_model.detector.ranking import Calibration, Ranking
+from waferscreen_model.detector.resemblance import KnownFailures
 from waferscreen_model.errors import BundleError, InputError
-from waferscreen_model.normalize import MIN_WAFER_DIES
 from waferscreen_model.rules.baseline import Baseline
-from waferscreen_model.scoring import explanation, ranking
+from waferscreen_model.scoring import explanation
 from waferscreen_model.scoring.alignment import align
-from waferscreen_model.scoring.bundle import Bundle, read_bundle, unflatten
 from waferscreen_model.scoring.coverage import scoring_order
-from waferscreen_model.scoring.detector import Detector, Findings, Judge, Statistics
-from waferscreen_model.scoring.evidence import Groups, Kind
 from waferscreen_model.scoring.explanation import Inspection
-from waferscreen_model.scoring.ranking import Calibration, Ranking
-from waferscreen_model.scoring.resemblance import KnownFailures
 from waferscreen_model.scoring.results import (
     TOP_TESTS,
     Decision,
@@ -29,7 +31,6 @@ from waferscreen_model.scoring.results import (
     Reconstruction,
     WaferScores,
 )
-from waferscreen_model.scoring.runtime import RuntimeName, open_graphs
 from waferscreen_model.wafer import ABSENT, Floats, Texts, Wafer
 
 Aliases = Mapping[str, str] | None

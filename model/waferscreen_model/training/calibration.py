@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from waferscreen_model.scoring.bundle import Arrays, flatten
-from waferscreen_model.scoring.detector import Detector, Judge
-from waferscreen_model.scoring.evidence import Kind
-from waferscreen_model.scoring.manifest import CalibrationSummary
-from waferscreen_model.scoring.ranking import Calibration, Ranking, threshold
+from waferscreen_model.bundle.folder import Arrays, flatten
+from waferscreen_model.bundle.manifest import CalibrationSummary
+from waferscreen_model.detector.detector import Detector, Judge
+from waferscreen_model.detector.evidence import Kind
+from waferscreen_model.detector.ranking import Calibration, Ranking, threshold
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Wafer
 
 _INTERVAL = (0.05, 0.95)

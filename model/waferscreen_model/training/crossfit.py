@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from waferscreen_model.normalize import Normalized
+from waferscreen_model.detector.adaptation import adapt
+from waferscreen_model.detector.evidence import Groups, Kind, Signals, pool
+from waferscreen_model.detector.normalize import Normalized
+from waferscreen_model.detector.regression import Regression
 from waferscreen_model.parallel import in_parallel
-from waferscreen_model.scoring.adaptation import adapt
-from waferscreen_model.scoring.evidence import Groups, Kind, Signals, pool
-from waferscreen_model.scoring.regression import Regression
 from waferscreen_model.training.regression import fit_regression
 from waferscreen_model.training.tails import fit_tails
 from waferscreen_model.wafer import Floats, Indices, Mask

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from waferscreen_model.detector.normalize import MIN_WAFER_DIES
 from waferscreen_model.errors import InputError
-from waferscreen_model.normalize import MIN_WAFER_DIES
 from waferscreen_model.scoring.alignment import plain_name
 from waferscreen_model.scoring.coverage import CORE_SHARE, Coverage, count_gaps
 from waferscreen_model.training.presets import Preset

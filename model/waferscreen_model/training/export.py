@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from waferscreen_model.bundle.runtime import onnx_graph, open_graphs
 from waferscreen_model.errors import BundleError
 from waferscreen_model.networks.diffusion import ReverseStep
-from waferscreen_model.scoring.runtime import onnx_graph, open_graphs
 from waferscreen_model.training.phases import Networks
 from waferscreen_model.wafer import Doubles, Floats
 

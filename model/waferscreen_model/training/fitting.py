@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waferscreen_model.normalize import z_scores
-from waferscreen_model.scoring.detector import Statistics
-from waferscreen_model.scoring.evidence import Groups, Kind
-from waferscreen_model.scoring.latent import coordinates
+from waferscreen_model.detector.detector import Statistics
+from waferscreen_model.detector.evidence import Groups, Kind
+from waferscreen_model.detector.latent import coordinates
+from waferscreen_model.detector.normalize import z_scores
 from waferscreen_model.training.calibration import as_if_held_out
 from waferscreen_model.training.crossfit import CrossFit, cross_fit
 from waferscreen_model.training.dataset import Dataset

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from waferscreen_model.detector.latent import LatentFrame, coordinates, surroundings
 from waferscreen_model.errors import InputError
 from waferscreen_model.networks.autoencoder import Autoencoder
 from waferscreen_model.networks.diffusion import Diffusion, DiffusionScore
 from waferscreen_model.networks.dit import DiT1D
 from waferscreen_model.networks.embeddings import DieEmbedding, Tokenizer
-from waferscreen_model.scoring.latent import LatentFrame, coordinates, surroundings
 from waferscreen_model.training.presets import Preset, Schedule
 from waferscreen_model.wafer import Floats, Mask, Wafer
 

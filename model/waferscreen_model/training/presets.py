@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from waferscreen_model.scoring.evidence import Kind
+from waferscreen_model.detector.evidence import Kind
 
 
 @dataclass(frozen=True)

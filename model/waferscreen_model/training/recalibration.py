@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from waferscreen_model.bundle.folder import check_destination, pack, seal, write_bundle
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.parallel import in_parallel
-from waferscreen_model.scoring.bundle import check_destination, pack, seal, write_bundle
-from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.model import Aliases, Model
 from waferscreen_model.training.calibration import Calibrated
 from waferscreen_model.wafer import Doubles, Wafer

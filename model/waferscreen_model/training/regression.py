@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from waferscreen_model.scoring.regression import Regression
+from waferscreen_model.detector.regression import Regression
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
 BLOCK_TESTS = 4096

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from waferscreen_model.charts import BLUE, ORANGE, chart, page
-from waferscreen_model.scoring.manifest import Manifest
+from waferscreen_model.bundle.manifest import Manifest
+from waferscreen_model.reports.charts import BLUE, ORANGE, chart, page
 from waferscreen_model.training.calibration import Calibrated
 from waferscreen_model.training.dataset import Dataset
 from waferscreen_model.training.sampling import Sample

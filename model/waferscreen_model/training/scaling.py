@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waferscreen_model.normalize import MIN_WAFER_DIES, Normalized, Scaling, normalize, row_medians
+from waferscreen_model.detector.normalize import MIN_WAFER_DIES, Normalized, Scaling, normalize, row_medians
 from waferscreen_model.training.regression import fit_regression
 from waferscreen_model.wafer import Doubles, Floats, Ints, Mask, Wafer
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri, softmax
 
-from waferscreen_model.scoring.tails import Tails
+from waferscreen_model.detector.tails import Tails
 from waferscreen_model.wafer import Floats, Indices
 
 _SIDE_SHARE = 0.05

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from waferscreen_model.bundle.folder import REPORT, check_destination, flatten, pack, seal, write_bundle
+from waferscreen_model.bundle.manifest import Manifest, check_product_name
+from waferscreen_model.bundle.runtime import open_graphs
 from waferscreen_model.confirmed import DieId
+from waferscreen_model.detector.detector import Detector
+from waferscreen_model.detector.evidence import Groups
+from waferscreen_model.detector.ranking import check_yield, dies_needed
 from waferscreen_model.errors import InputError
 from waferscreen_model.programs import program_names
 from waferscreen_model.rules.baseline import fit_baseline
-from waferscreen_model.scoring.bundle import REPORT, check_destination, flatten, pack, seal, write_bundle
-from waferscreen_model.scoring.detector import Detector
-from waferscreen_model.scoring.evidence import Groups
-from waferscreen_model.scoring.manifest import Manifest, check_product_name
-from waferscreen_model.scoring.ranking import check_yield, dies_needed
-from waferscreen_model.scoring.runtime import open_graphs
 from waferscreen_model.training.calibration import calibrate
-from waferscreen_model.training.classifier import Examples
 from waferscreen_model.training.dataset import Dataset, conform, prepare
 from waferscreen_model.training.export import export
-from waferscreen_model.training.failures import Lesson, learn, observe
 from waferscreen_model.training.fitting import fit, held_out_of
+from waferscreen_model.training.known_failures.classifier import Examples
+from waferscreen_model.training.known_failures.learning import Lesson, learn, observe
 from waferscreen_model.training.phases import Hardware
 from waferscreen_model.training.presets import PRESETS, Preset
 from waferscreen_model.training.report import training_report

@@ -12,8 +12,8 @@ from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePart
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
+    from waferscreen_model.bundle.manifest import Manifest
     from waferscreen_model.confirmed import DieId
-    from waferscreen_model.scoring.manifest import Manifest
 
 commands = typer.Typer()
 

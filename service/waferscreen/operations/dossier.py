@@ -34,8 +34,8 @@ from waferscreen.store.history import Piece, Revision, StoredFile
 from waferscreen.store.measurements import Measurements
 from waferscreen.store.search import DieFilter, find_dies
 from waferscreen.store.tables import activations, failures, issued_maps, submissions
+from waferscreen_model.bundle.runtime import RuntimeName
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.runtime import RuntimeName
 
 # Another processor may round the networks' sums differently.
 _SCORE_TOLERANCE = 1e-3

@@ -11,8 +11,8 @@ from waferscreen.operations.training_set import Material, StoredWafers, gather
 from waferscreen.products.catalog import current_method
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.training.recalibration import recalibrate
 from waferscreen_model.wafer import Wafer
 

@@ -19,8 +19,8 @@ from waferscreen.store.database import insert_new
 from waferscreen.store.files import sha256_of
 from waferscreen.store.history import StoredModel, find_model
 from waferscreen.store.tables import activations, current_revisions, models, products, revisions, wafers
+from waferscreen_model.bundle.manifest import Manifest, check_product_name
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.manifest import Manifest, check_product_name
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Setup
 

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from waferscreen.screening.recipe import Recipe, RuleLimits
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.rules.drift import Drift
 from waferscreen_model.rules.findings import Findings
 from waferscreen_model.rules.maverick import Excursion, beyond_chance
-from waferscreen_model.scoring.manifest import Manifest
 from waferscreen_model.scoring.results import Decision, ProgramChanges, WaferScores
 from waferscreen_model.wafer import Mask, Wafer
 

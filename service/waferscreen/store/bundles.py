@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 from waferscreen.runtime.settings import MEGABYTE
 from waferscreen.store.files import Files
 from waferscreen.store.history import StoredModel
+from waferscreen_model.bundle.runtime import RuntimeName
 from waferscreen_model.errors import BundleError, LimitError
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.scoring.runtime import RuntimeName
 
 MAX_BUNDLE_BYTES = 1024 * MEGABYTE
 MAX_BUNDLE_FILES = 100

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from waferscreen_model.bundle.runtime import onnx_graph
 from waferscreen_model.networks.autoencoder import Autoencoder
 from waferscreen_model.networks.classifiers import as_module, margins
 from waferscreen_model.networks.diffusion import cosine_schedule
-from waferscreen_model.scoring.runtime import onnx_graph
-from waferscreen_model.training.classifier import CLASSIFIERS
 from waferscreen_model.training.export import export_classifier
-from waferscreen_model.training.oversampling import oversample
+from waferscreen_model.training.known_failures.classifier import CLASSIFIERS
+from waferscreen_model.training.known_failures.oversampling import oversample
 from waferscreen_model.training.phases import build_diffusion
 from waferscreen_model.training.presets import PAPER
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from waferscreen_model.bundle.folder import flatten, unflatten
 from waferscreen_model.rules.baseline import Baseline, fit_baseline
 from waferscreen_model.rules.findings import Strictness, apply_rules
 from waferscreen_model.rules.flags import Rule
-from waferscreen_model.scoring.bundle import flatten, unflatten
 from waferscreen_model.simulate import Fab
 
 FAB = Fab(tests=100, dies=700, seed=2)

@@ -6,8 +6,8 @@ import pytest
 from tests.quick import QUICK, train_quickly
 from waferscreen.readers.reading import read
 from waferscreen_model.confirmed import DieId
+from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.evidence import Kind
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
 from waferscreen_model.simulate import Fab

@@ -11,8 +11,8 @@ from tests.quick import train_quickly
 from tests.service.floor import as_file, die_path, first, retested, without_results
 from tests.service.web.browsing import MARKUP, ODD_LOT, ODD_WAFER, die_page, signed_in, with_odd_names
 from waferscreen.products.models import activate, upload_model
-from waferscreen_model.scoring.bundle import read_bundle, seal, write_bundle
-from waferscreen_model.scoring.manifest import FailureSummary
+from waferscreen_model.bundle.folder import read_bundle, seal, write_bundle
+from waferscreen_model.bundle.manifest import FailureSummary
 from waferscreen_model.simulate import Fab
 
 

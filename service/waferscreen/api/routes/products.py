@@ -13,8 +13,8 @@ from waferscreen.results import failures
 from waferscreen.screening.recipe import Recipe
 from waferscreen.store.bundles import MAX_BUNDLE_BYTES
 from waferscreen.store.paging import Paging
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.manifest import Manifest
 
 router = APIRouter(prefix="/products", tags=["products"])
 

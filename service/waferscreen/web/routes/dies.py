@@ -12,7 +12,7 @@ from waferscreen.store.search import DieFilter
 from waferscreen.web import views
 from waferscreen.web.forms import TheForm, filled, see
 from waferscreen.web.rendering import address, render
-from waferscreen_model.scoring.evidence import REASONS
+from waferscreen_model.detector.evidence import REASONS
 
 router = APIRouter()
 _DIE = "/wafers/{wafer_id}/dies/{row}"

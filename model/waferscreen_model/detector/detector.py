@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waferscreen_model.normalize import Normalized, Scaling, normalize, z_scores
-from waferscreen_model.scoring.adaptation import adapt
+from waferscreen_model.bundle.runtime import Graphs, in_batches
+from waferscreen_model.detector.adaptation import adapt
+from waferscreen_model.detector.evidence import Groups, Kind, Signals, pool
+from waferscreen_model.detector.latent import LatentFrame, coordinates
+from waferscreen_model.detector.normalize import Normalized, Scaling, normalize, z_scores
+from waferscreen_model.detector.ranking import Ranking, combine
+from waferscreen_model.detector.regression import Regression
+from waferscreen_model.detector.resemblance import KnownFailures
+from waferscreen_model.detector.tails import TERMS
 from waferscreen_model.scoring.coverage import Coverage
-from waferscreen_model.scoring.evidence import Groups, Kind, Signals, pool
-from waferscreen_model.scoring.latent import LatentFrame, coordinates
-from waferscreen_model.scoring.ranking import Ranking, combine
-from waferscreen_model.scoring.regression import Regression
-from waferscreen_model.scoring.resemblance import KnownFailures
-from waferscreen_model.scoring.runtime import Graphs, in_batches
-from waferscreen_model.scoring.tails import TERMS
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Wafer
 
 _SURELY_SCREENED = 6.0

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from waferscreen_model.compiled import vector_kernel
-from waferscreen_model.normalize import Normalized
-from waferscreen_model.scoring.regression import Regression
-from waferscreen_model.trend import add_terms, clip_row, remove_row, subtract_fit
+from waferscreen_model.detector.normalize import Normalized
+from waferscreen_model.detector.regression import Regression
+from waferscreen_model.detector.trend import add_terms, clip_row, remove_row, subtract_fit
 from waferscreen_model.wafer import Floats, Mask
 
 _FACTORS, _FACTOR_SIGMAS, _MIN_FACTOR_DIES = 8, 3.0, 250

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from waferscreen_model.compiled import vector_kernel
-from waferscreen_model.scoring.tails import Tails, greatest_rarity, rarity_row
+from waferscreen_model.detector.tails import Tails, greatest_rarity, rarity_row
 from waferscreen_model.wafer import Floats, Indices, Mask
 
 _RUN_TESTS = 8

@@ -29,6 +29,6 @@ def chart(into: dict[str, str], title: str, x_label: str, y_label: str) -> Itera
 
 
 def page(template: str, **values: Any) -> bytes:
-    environment = Environment(loader=PackageLoader("waferscreen_model"), autoescape=True, trim_blocks=True)
+    environment = Environment(loader=PackageLoader("waferscreen_model.reports"), autoescape=True, trim_blocks=True)
     environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, "figure": "{:.3f}".format}
     return environment.get_template(template).render(**values).encode()

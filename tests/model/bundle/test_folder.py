@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
+from waferscreen_model.bundle.folder import pack, read_bundle, seal, write_bundle
 from waferscreen_model.errors import BundleError, InputError
-from waferscreen_model.scoring.bundle import pack, read_bundle, seal, write_bundle
 from waferscreen_model.scoring.model import Model
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from waferscreen_model.bundle.manifest import FORMAT_VERSION, Manifest
 from waferscreen_model.errors import BundleError, InputError
-from waferscreen_model.scoring.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
 REPORT = "report.html"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from waferscreen_model.compiled import vector_kernel
-from waferscreen_model.normalize import Normalized
+from waferscreen_model.detector.normalize import Normalized
 from waferscreen_model.wafer import Floats, Indices, Ints, Mask
 
 _FILL_SWEEPS = 6

@@ -7,21 +7,21 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.manifold import TSNE
 
-from waferscreen_model.charts import BLUE, GREY, ORANGE, chart
+from waferscreen_model.bundle.folder import flatten, pack
+from waferscreen_model.bundle.manifest import FailureSummary
 from waferscreen_model.confirmed import DieId, Search
+from waferscreen_model.detector.detector import Detector
+from waferscreen_model.detector.evidence import Kind, Signals
+from waferscreen_model.detector.normalize import MIN_WAFER_DIES
+from waferscreen_model.detector.ranking import p_values
+from waferscreen_model.detector.resemblance import KnownFailures
 from waferscreen_model.networks.classifiers import as_module, margins
-from waferscreen_model.normalize import MIN_WAFER_DIES
-from waferscreen_model.scoring.bundle import flatten, pack
+from waferscreen_model.reports.charts import BLUE, GREY, ORANGE, chart
 from waferscreen_model.scoring.coverage import scoring_order
-from waferscreen_model.scoring.detector import Detector
-from waferscreen_model.scoring.evidence import Kind, Signals
-from waferscreen_model.scoring.manifest import FailureSummary
-from waferscreen_model.scoring.ranking import p_values
-from waferscreen_model.scoring.resemblance import KnownFailures
 from waferscreen_model.training.calibration import fit_judge
-from waferscreen_model.training.classifier import Examples, TrainingSet, Trial, choose
 from waferscreen_model.training.export import export_classifier
-from waferscreen_model.training.oversampling import oversample
+from waferscreen_model.training.known_failures.classifier import Examples, TrainingSet, Trial, choose
+from waferscreen_model.training.known_failures.oversampling import oversample
 from waferscreen_model.wafer import Doubles, Floats, Wafer
 
 MIN_FAILURES = 5

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from waferscreen_model.compiled import fast_log, vector_kernel
-from waferscreen_model.trend import Trend, clip_row
+from waferscreen_model.detector.trend import Trend, clip_row
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Mask, Wafer
 
 MIN_WAFER_DIES = 30

@@ -10,10 +10,10 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
+from waferscreen_model.detector.evidence import Signals
+from waferscreen_model.detector.resemblance import Signature
 from waferscreen_model.networks.classifiers import Classifier, margins
-from waferscreen_model.scoring.evidence import Signals
-from waferscreen_model.scoring.resemblance import Signature
-from waferscreen_model.training.oversampling import oversample
+from waferscreen_model.training.known_failures.oversampling import oversample
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
 _FOLDS = 4

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.evidence import Kind
 from waferscreen_model.wafer import Setup
 
 FORMAT_VERSION = 1

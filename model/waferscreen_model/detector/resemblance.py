@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waferscreen_model.scoring.evidence import Signals
+from waferscreen_model.detector.evidence import Signals
 from waferscreen_model.wafer import Floats, Indices
 
 _LIMIT = 5.0  # one wild value must not make a die resemble everything

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
+from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.evidence import Kind
 from waferscreen_model.wafer import Doubles
 
 _TAIL_SHARE = 0.1

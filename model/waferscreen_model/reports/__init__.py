@@ -1,0 +1,1 @@
+"""Charts and templates of the HTML reports. Needs the `train` extra."""

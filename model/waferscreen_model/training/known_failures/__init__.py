@@ -1,0 +1,1 @@
+"""Learns from confirmed failures, after AEWGAN."""
