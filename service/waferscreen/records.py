@@ -1,11 +1,9 @@
-"""What the records that use cases return have in common."""
+"""The base classes of the records that the API and the pages show."""
 
 from datetime import datetime
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
-
-from waferscreen.store.database import Row
 
 _Item = TypeVar("_Item")
 
@@ -16,7 +14,8 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     @classmethod
-    def of(cls, row: Row, **more: Any) -> Self:
+    def of(cls, row: Any, **more: Any) -> Self:
+        """From a database row, with `more` added to its columns."""
         return cls.model_validate(row._asdict() | more)
 
 

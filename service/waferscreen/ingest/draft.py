@@ -8,10 +8,10 @@ import pyarrow as pa
 from waferscreen.products.catalog import Method
 from waferscreen.results.wafers import Cause
 from waferscreen.runtime.service import Service
-from waferscreen.screening.result_table import result_table
+from waferscreen.screening.result_table import decided, result_table
 from waferscreen.screening.screen import screen
 from waferscreen.screening.summary import WaferSummary
-from waferscreen.store.history import Positions, Revision, decided
+from waferscreen.store.history import Positions, Revision
 from waferscreen.store.measurements import continued
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Mask, Setup, Wafer

@@ -14,9 +14,10 @@ from waferscreen.results.lots import find_lot
 from waferscreen.results.publishing import lock_lots
 from waferscreen.results.wafers import Cause, find_wafer, load_state
 from waferscreen.runtime.service import Service
+from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store.database import Row
-from waferscreen.store.history import Positions, decided, integers, load_revision
+from waferscreen.store.history import Positions, load_revision
 from waferscreen.store.tables import lots, now, wafers
 
 

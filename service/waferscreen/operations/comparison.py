@@ -11,8 +11,9 @@ from waferscreen.ingest.draft import Basis, Draft, Task, draft_revision
 from waferscreen.products.catalog import Method
 from waferscreen.results.wafers import WaferState
 from waferscreen.runtime.service import Service
+from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import Shipping, what_ships
-from waferscreen.store.history import Positions, Revision, decided
+from waferscreen.store.history import Positions, Revision
 from waferscreen_model.errors import InputError
 
 _IDS = ("lot_key", "wf_key", "die_x", "die_y", "part_id")

@@ -18,9 +18,10 @@ from waferscreen.products.models import stored_model
 from waferscreen.results.wafers import WaferState, find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
-from waferscreen.store.history import Positions, StoredRecipe, decided, integers
+from waferscreen.store.history import Positions, StoredRecipe
 from waferscreen.store.tables import failures
 from waferscreen_model.errors import InputError
 from waferscreen_model.parallel import in_parallel

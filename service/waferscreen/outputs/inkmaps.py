@@ -2,46 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
 
 from waferscreen.readers.dies import one_line
+from waferscreen.screening.recipe import MapStyle, Side
 from waferscreen_model.errors import InputError, LimitError
 from waferscreen_model.wafer import ABSENT, Indices, Ints, Mask, Setup
-
-Side = Literal["up", "right", "down", "left"]
-# SINF takes codes up to 0x0A for good dies, whatever BCEQU says, and tester fail bins often lie in that range.
-BadBin = Annotated[int, Field(ge=0x0B, le=0xF0)]
 
 NO_DIE = -1
 _FLAT_DEGREES = {"up": 0, "right": 90, "down": 180, "left": 270}
 _MOST_POSITIONS = 16_000_000
 _E142_NAMESPACE = "urn:semi-org:xsd.E142-1.V1005.SubstrateMap"
 _E142_NO_DIE = "FF"
-
-
-class MapStyle(BaseModel):
-    """The codes on a product's ink maps, and how its wafers lie where their files do not say."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    good_bin: int = Field(0x01, ge=0x00, le=0x0A, description="Dies that ship.")
-    screen_bin: BadBin = Field(0xE0, description="Screened dies.")
-    unscored_bin: BadBin = Field(0xE1, description="Dies with too few results to be scored.")
-    scrap_bin: BadBin = Field(0xE2, description="Dies that passed and were scrapped.")
-    fail_bin: BadBin = Field(0xF0, description="Dies that the tester failed.")
-    fail_bins: dict[int, BadBin] = Field({}, description="A code for a tester's hard bin, in place of fail_bin.")
-    flat: Side = "down"
-    x_grows: Literal["left", "right"] = "right"
-    y_grows: Literal["up", "down"] = "down"
-
-    def describe(self, code: int) -> str:
-        names = {self.good_bin: "Good", self.screen_bin: "Screened", self.unscored_bin: "Unscored"}
-        return ({self.scrap_bin: "Scrapped"} | names).get(code, "Tester fail")
 
 
 DEFAULT_STYLE = MapStyle()

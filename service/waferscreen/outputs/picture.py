@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from waferscreen.outputs.inkmaps import DEFAULT_STYLE, NO_DIE, MapStyle, Side, WaferMap
+from waferscreen.outputs.inkmaps import DEFAULT_STYLE, NO_DIE, WaferMap
 from waferscreen.readers.dies import one_line
+from waferscreen.screening.recipe import MapStyle, Side
 from waferscreen_model.wafer import Indices, Setup
 
 # From the palette of Okabe and Ito, which readers with any kind of colour blindness can tell apart.

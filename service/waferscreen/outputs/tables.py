@@ -16,8 +16,9 @@ from waferscreen.readers.codec import specs_to_json
 from waferscreen.readers.tables.cells import escape_formulas, is_text, stored_type
 from waferscreen.readers.tables.columnar import NOTES_KEY, Notes
 from waferscreen.readers.tables.columns import DIE_ROLES
+from waferscreen.screening.result_table import id_columns
 from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import ABSENT, Ints, Wafer
+from waferscreen_model.wafer import Wafer
 
 
 def table_kind(path: Path) -> Literal["csv", "parquet"]:
@@ -25,25 +26,6 @@ def table_kind(path: Path) -> Literal["csv", "parquet"]:
     if suffix not in (".csv", ".parquet"):
         raise InputError(f"Cannot tell which format to write to {path}; end its name in .csv or .parquet.")
     return "csv" if suffix == ".csv" else "parquet"
-
-
-def id_columns(wafer: Wafer) -> dict[str, pa.Array]:
-    def integers(values: Ints) -> pa.Array:
-        return pa.array(values, mask=values == ABSENT)
-
-    microseconds = np.round(np.nan_to_num(wafer.tested_at) * 1e6).astype(np.int64)
-    return {
-        "lot_key": pa.repeat(wafer.lot_key, len(wafer)),
-        "wf_key": pa.repeat(wafer.wf_key, len(wafer)),
-        "die_x": integers(wafer.die_x),
-        "die_y": integers(wafer.die_y),
-        "part_id": pa.array(wafer.part_id, pa.string(), mask=wafer.part_id == ""),
-        "tested_at": pa.array(microseconds, pa.timestamp("us", "UTC"), mask=np.isnan(wafer.tested_at)),
-        "site": integers(wafer.site),
-        "hard_bin": integers(wafer.hard_bin),
-        "soft_bin": integers(wafer.soft_bin),
-        "passed": pa.array(wafer.passed, mask=~wafer.has_verdict),
-    }
 
 
 def write_csv(table: pa.Table, stream: BinaryIO, header: bool = True) -> None:

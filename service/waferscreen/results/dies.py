@@ -13,8 +13,8 @@ from waferscreen.records import Page, Record
 from waferscreen.results.failures import Failure, select_failures
 from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
 from waferscreen.runtime.service import Service
+from waferscreen.screening.result_table import integers
 from waferscreen.screening.shipping import Disposition, Status
-from waferscreen.store.history import integers
 from waferscreen.store.paging import Paging, cursor_at
 from waferscreen.store.search import DieFilter, Place, find_dies
 from waferscreen.store.tables import DIE_ORDER, failures

@@ -12,9 +12,9 @@ from waferscreen.records import Comment
 from waferscreen.results.publishing import count_turned_bad, lock_wafer, publish
 from waferscreen.results.wafers import WaferState, find_wafer, load_dispositions
 from waferscreen.runtime.service import Service
+from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHHELD, Action, Disposition
 from waferscreen.store.current import update_ships
-from waferscreen.store.history import decided
 from waferscreen.store.tables import dispositions, wafers
 
 

@@ -20,8 +20,8 @@ from waferscreen.records import Signed
 from waferscreen.results.publishing import lock_wafer
 from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
 from waferscreen.runtime.service import Service
+from waferscreen.screening.result_table import integers
 from waferscreen.store.database import insert_new
-from waferscreen.store.history import integers
 from waferscreen.store.tables import issued_maps
 
 Format = Literal["sinf", "e142", "png", "csv", "parquet", "notice"]

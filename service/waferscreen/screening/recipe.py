@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from waferscreen.outputs.inkmaps import MapStyle
 from waferscreen.readers.options import ReadOptions
 from waferscreen_model.errors import InputError
 from waferscreen_model.rules.flags import Rule
 
 RuleName = Literal["dynamic_pat", "static_pat", "nnr", "gdbn", "zpat"]
+Side = Literal["up", "right", "down", "left"]
+# SINF takes codes up to 0x0A for good dies, whatever BCEQU says, and tester fail bins often lie in that range.
+BadBin = Annotated[int, Field(ge=0x0B, le=0xF0)]
 _Sigmas = Annotated[float, Field(gt=0, le=1000)]
 _Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -28,6 +30,26 @@ class RuleLimits(BaseModel):
     shifted_share: _Share = Field(0.05, description="The share of tests whose centre may not be far from training.")
     shift_wanders: _Sigmas = Field(12.0, description="How far any one test's centre may move, in its usual wander.")
     screen_factor: float = Field(3.0, gt=1, le=1000, description="How many times the calibrated rate may be screened.")
+
+
+class MapStyle(BaseModel):
+    """The codes on a product's ink maps, and how its wafers lie where their files do not say."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    good_bin: int = Field(0x01, ge=0x00, le=0x0A, description="Dies that ship.")
+    screen_bin: BadBin = Field(0xE0, description="Screened dies.")
+    unscored_bin: BadBin = Field(0xE1, description="Dies with too few results to be scored.")
+    scrap_bin: BadBin = Field(0xE2, description="Dies that passed and were scrapped.")
+    fail_bin: BadBin = Field(0xF0, description="Dies that the tester failed.")
+    fail_bins: dict[int, BadBin] = Field({}, description="A code for a tester's hard bin, in place of fail_bin.")
+    flat: Side = "down"
+    x_grows: Literal["left", "right"] = "right"
+    y_grows: Literal["up", "down"] = "down"
+
+    def describe(self, code: int) -> str:
+        names = {self.good_bin: "Good", self.screen_bin: "Screened", self.unscored_bin: "Unscored"}
+        return ({self.scrap_bin: "Scrapped"} | names).get(code, "Tester fail")
 
 
 class Recipe(BaseModel):

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from waferscreen.outputs.tables import id_columns
 from waferscreen.screening.wafer_result import WaferResult
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.scoring.results import Decision
-from waferscreen_model.wafer import Mask
+from waferscreen_model.wafer import ABSENT, Ints, Mask, Wafer
 
 RESULT_SCHEMA = pa.schema(
     {
@@ -52,6 +52,36 @@ def result_table(result: WaferResult) -> pa.Table:
         "wafer_status": pa.repeat(result.status, len(result.dies)),
     }
     return pa.table(columns, schema=RESULT_SCHEMA)
+
+
+def id_columns(wafer: Wafer) -> dict[str, pa.Array]:
+    microseconds = np.round(np.nan_to_num(wafer.tested_at) * 1e6).astype(np.int64)
+    return {
+        "lot_key": pa.repeat(wafer.lot_key, len(wafer)),
+        "wf_key": pa.repeat(wafer.wf_key, len(wafer)),
+        "die_x": _nullable(wafer.die_x),
+        "die_y": _nullable(wafer.die_y),
+        "part_id": pa.array(wafer.part_id, pa.string(), mask=wafer.part_id == ""),
+        "tested_at": pa.array(microseconds, pa.timestamp("us", "UTC"), mask=np.isnan(wafer.tested_at)),
+        "site": _nullable(wafer.site),
+        "hard_bin": _nullable(wafer.hard_bin),
+        "soft_bin": _nullable(wafer.soft_bin),
+        "passed": pa.array(wafer.passed, mask=~wafer.has_verdict),
+    }
+
+
+def decided(results: pa.Table, decision: str) -> Mask:
+    matches: Mask = pc.equal(results["decision"], decision).to_numpy()
+    return matches
+
+
+def integers(results: pa.Table, column: str) -> Ints:
+    values: Ints = results[column].fill_null(ABSENT).to_numpy()
+    return values
+
+
+def _nullable(values: Ints) -> pa.Array:
+    return pa.array(values, mask=values == ABSENT)
 
 
 def _texts(names: Sequence[str]) -> pa.Array:

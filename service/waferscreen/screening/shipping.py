@@ -11,7 +11,7 @@ from typing import Literal
 import pyarrow as pa
 
 from waferscreen.records import Signed
-from waferscreen.store.history import decided
+from waferscreen.screening.result_table import decided
 from waferscreen_model.wafer import Mask
 
 Action = Literal["release", "scrap"]

@@ -9,14 +9,14 @@ from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from waferscreen.runtime.settings import MEGABYTE
+from waferscreen.readers.options import GIB
 from waferscreen.store.files import Files
 from waferscreen.store.history import StoredModel
 from waferscreen_model.bundle.runtime import RuntimeName
 from waferscreen_model.errors import BundleError, LimitError
 from waferscreen_model.scoring.model import Model
 
-MAX_BUNDLE_BYTES = 1024 * MEGABYTE
+MAX_BUNDLE_BYTES = GIB
 MAX_BUNDLE_FILES = 100
 _MAX_LOADED = 64
 

@@ -7,14 +7,13 @@ from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from waferscreen.errors import NotFoundError
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.store import tables
-from waferscreen_model.wafer import ABSENT, Ints, Mask, Setup
+from waferscreen_model.wafer import Setup
 
 Positions = list[list[int]]
 
@@ -74,16 +73,6 @@ class Revision:
         Its `ships` and `wafer_status` know nothing of dispositions: `screening.shipping` has the last word.
         """
         return pa.ipc.open_stream(self.encoded_results).read_all()
-
-
-def decided(results: pa.Table, decision: str) -> Mask:
-    matches: Mask = pc.equal(results["decision"], decision).to_numpy()
-    return matches
-
-
-def integers(results: pa.Table, column: str) -> Ints:
-    values: Ints = results[column].fill_null(ABSENT).to_numpy()
-    return values
 
 
 def encode_results(results: pa.Table) -> bytes:

@@ -7,8 +7,9 @@ import pydantic
 import pytest
 from PIL import Image
 
-from waferscreen.outputs.inkmaps import MapStyle, WaferMap, e142, hold_notice, sinf
+from waferscreen.outputs.inkmaps import WaferMap, e142, hold_notice, sinf
 from waferscreen.outputs.picture import COLOURS, png
+from waferscreen.screening.recipe import MapStyle
 from waferscreen_model.errors import InputError, LimitError
 from waferscreen_model.wafer import ABSENT, Setup
 
