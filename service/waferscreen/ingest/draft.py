@@ -11,7 +11,8 @@ from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided, result_table
 from waferscreen.screening.screen import screen
 from waferscreen.screening.summary import WaferSummary
-from waferscreen.store.history import Positions, Revision
+from waferscreen.screening.wafer_result import ZpatPositions
+from waferscreen.store.history import Revision
 from waferscreen.store.measurements import continued
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Mask, Setup, Wafer
@@ -41,7 +42,7 @@ class Basis:
     """What was stored when a draft was begun."""
 
     previous: Revision | None
-    zpat_positions: Positions | None
+    zpat_positions: ZpatPositions | None
 
     @property
     def next_number(self) -> int:
@@ -77,7 +78,7 @@ def draft_revision(service: Service, task: Task, basis: Basis) -> Draft:
     wafer, tested = _measurements(service, task, previous)
     result = screen(service.bundles.load(method.model), method.recipe.recipe, wafer, stage=service.metrics.stage)
     if basis.zpat_positions is not None:
-        result = result.with_zpat(np.array(basis.zpat_positions, np.int32).reshape(-1, 2))
+        result = result.with_zpat(basis.zpat_positions)
     results = _with_test_history(result_table(result), basis, tested)
     holds_since = basis.next_number
     if previous and not tested.any() and all(hold in previous.summary.holds for hold in result.holds):

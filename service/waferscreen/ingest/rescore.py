@@ -14,10 +14,9 @@ from waferscreen.results.lots import find_lot
 from waferscreen.results.publishing import lock_lots
 from waferscreen.results.wafers import Cause, find_wafer, load_state
 from waferscreen.runtime.service import Service
-from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store.database import Row
-from waferscreen.store.history import Positions, load_revision
+from waferscreen.store.history import load_revision
 from waferscreen.store.tables import lots, now, wafers
 
 
@@ -41,20 +40,14 @@ def close_lot(service: Service, caller: Caller, lot_id: int) -> list[WaferReceip
     with service.database.writing() as connection:
         product = find_lot(connection, caller, "decide", lot_id).product
         lock_lots(connection, lots.c.id == lot_id)
-        positions = _failing_positions(connection, product, lot_id)
+        members = connection.scalars(sa.select(wafers.c.id).where(wafers.c.lot_id == lot_id)).all()
+        tables = (load_revision(connection, wafer_id).results for wafer_id in members)
+        positions = zpat_positions(current_recipe(connection, product).recipe, tables)
         connection.execute(lots.update().where(lots.c.id == lot_id).values(zpat_positions=positions))
     receipts = _revise(service, caller, product, "lot closed", wafers.c.lot_id == lot_id)
     with service.database.writing() as connection:
         connection.execute(lots.update().where(lots.c.id == lot_id).values(closed_at=now(), closed_by=caller.name))
     return receipts
-
-
-def _failing_positions(connection: sa.Connection, product: str, lot_id: int) -> Positions:
-    members = connection.scalars(sa.select(wafers.c.id).where(wafers.c.lot_id == lot_id)).all()
-    tables = (load_revision(connection, wafer_id).results for wafer_id in members)
-    maps = [(integers(one, "die_x"), integers(one, "die_y"), decided(one, "fail")) for one in tables]
-    positions: Positions = zpat_positions(current_recipe(connection, product).recipe, maps).tolist()
-    return positions
 
 
 def _revise(

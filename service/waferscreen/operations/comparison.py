@@ -13,7 +13,8 @@ from waferscreen.results.wafers import WaferState
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import Shipping, what_ships
-from waferscreen.store.history import Positions, Revision
+from waferscreen.screening.wafer_result import ZpatPositions
+from waferscreen.store.history import Revision
 from waferscreen_model.errors import InputError
 
 _IDS = ("lot_key", "wf_key", "die_x", "die_y", "part_id")
@@ -25,7 +26,7 @@ class Case:
     state: WaferState
     failure_rows: Sequence[int]
     method: Method
-    zpat_positions: Positions | None
+    zpat_positions: ZpatPositions | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Refusal:
     message: str
 
 
-def screen_again(service: Service, revision: Revision, method: Method, zpat_positions: Positions | None) -> Draft:
+def screen_again(service: Service, revision: Revision, method: Method, zpat_positions: ZpatPositions | None) -> Draft:
     """What a rescore would store."""
     task = Task(revision.summary.lot_key, revision.summary.wf_key, "", "rescore", method)
     return draft_revision(service, task, Basis(revision, zpat_positions))

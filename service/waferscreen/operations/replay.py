@@ -15,13 +15,12 @@ from waferscreen.operations.choice import LotChoice, chosen_lots
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
 from waferscreen.products.catalog import Method, current_method, current_recipe, find_product
 from waferscreen.products.models import stored_model
-from waferscreen.results.wafers import WaferState, find_wafer, load_state
+from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
-from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
-from waferscreen.store.history import Positions, StoredRecipe
+from waferscreen.store.history import StoredRecipe
 from waferscreen.store.tables import failures
 from waferscreen_model.errors import InputError
 from waferscreen_model.parallel import in_parallel
@@ -99,19 +98,12 @@ def _cases(service: Service, caller: Caller, wafer_ids: Sequence[int], method: M
         states = [load_state(connection, find_wafer(connection, caller, "read results", one)) for one in wafer_ids]
         query = sa.select(*failures.c["wafer_id", "die_row"]).distinct().where(failures.c.wafer_id.in_(wafer_ids))
         confirmed = connection.execute(query).all()
-        fixed = connection.scalar(sa.select(tables.lots.c.zpat_positions).filter_by(id=states[0].record.lot_id))
-    positions = _zpat_positions(states, fixed, method.recipe.recipe)
+        positions = connection.scalar(sa.select(tables.lots.c.zpat_positions).filter_by(id=states[0].record.lot_id))
+    # Only a closed lot has Z-PAT positions. They are found again if the candidate has another limit for them.
+    recipe = method.recipe.recipe
+    if positions is not None and states[0].revision.recipe.recipe.limits.zpat_share != recipe.limits.zpat_share:
+        positions = zpat_positions(recipe, (state.revision.results for state in states))
     return [
         Case(state, [row for wafer_id, row in confirmed if wafer_id == state.record.id], method, positions)
         for state in states
     ]
-
-
-def _zpat_positions(lot: Sequence[WaferState], fixed: Positions | None, recipe: Recipe) -> Positions | None:
-    """Only a closed lot has any. They are found again only if the candidate has another limit for them."""
-    if fixed is None or lot[0].revision.recipe.recipe.limits.zpat_share == recipe.limits.zpat_share:
-        return fixed
-    results = (state.revision.results for state in lot)
-    maps = ((integers(one, "die_x"), integers(one, "die_y"), decided(one, "fail")) for one in results)
-    positions: Positions = zpat_positions(recipe, maps).tolist()
-    return positions

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
+import pyarrow as pa
 
 from waferscreen.readers.merging import check_same_insertion
 from waferscreen.screening.holds import find_holds
 from waferscreen.screening.recipe import Recipe
-from waferscreen.screening.wafer_result import WaferResult
+from waferscreen.screening.result_table import decided, integers, result_table
+from waferscreen.screening.wafer_result import WaferResult, ZpatPositions
 from waferscreen_model.rules.findings import Strictness, apply_rules
-from waferscreen_model.rules.spatial import Positions, failing_positions
+from waferscreen_model.rules.spatial import failing_positions
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import WaferScores
-from waferscreen_model.wafer import Ints, Mask, Wafer
-
-__all__ = ["Positions", "WaferResult", "close_lots", "screen", "warm_up", "zpat_positions"]
+from waferscreen_model.wafer import Wafer
 
 StageTimer = Callable[[str], AbstractContextManager[object]]
 
@@ -48,16 +48,17 @@ def warm_up(model: Model) -> None:
     apply_rules(Wafer.of(values, model.tests, die_x=die_x, die_y=die_y), model.baseline, Strictness())
 
 
-def zpat_positions(recipe: Recipe, wafers: Iterable[tuple[Ints, Ints, Mask]]) -> Positions:
-    """The positions that fail too often in a lot, from each wafer's x, y and tester fails."""
-    return failing_positions(wafers, recipe.limits.zpat_share)
+def zpat_positions(recipe: Recipe, lot: Iterable[pa.Table]) -> ZpatPositions:
+    """The positions that the tester fails too often, from the result tables of a lot's wafers."""
+    maps = ((integers(wafer, "die_x"), integers(wafer, "die_y"), decided(wafer, "fail")) for wafer in lot)
+    positions: ZpatPositions = failing_positions(maps, recipe.limits.zpat_share).tolist()
+    return positions
 
 
 def close_lots(results: Sequence[WaferResult]) -> list[WaferResult]:
     """Apply Z-PAT to whole lots, each under one recipe, keeping the order of the wafers."""
     lots = defaultdict(list)
     for result in results:
-        lots[result.dies.lot_key].append((result.dies.die_x, result.dies.die_y, ~result.dies.passed))
-    recipes = {result.dies.lot_key: result.recipe for result in results}
-    positions = {lot_key: zpat_positions(recipes[lot_key], maps) for lot_key, maps in lots.items()}
+        lots[result.dies.lot_key].append(result)
+    positions = {lot_key: zpat_positions(lot[-1].recipe, map(result_table, lot)) for lot_key, lot in lots.items()}
     return [result.with_zpat(positions[result.dies.lot_key]) for result in results]

@@ -7,8 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from waferscreen.screening.holds import Hold
 from waferscreen_model.scoring.results import ProgramChanges
 
-__all__ = ["Hold", "SiteSummary", "WaferSummary"]
-
 
 class SiteSummary(BaseModel):
     model_config = ConfigDict(frozen=True)

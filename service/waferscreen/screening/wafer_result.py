@@ -14,10 +14,13 @@ from waferscreen.screening.summary import SiteSummary, WaferSummary
 from waferscreen_model.rules.findings import Findings
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.rules.pat import NO_TEST
-from waferscreen_model.rules.spatial import Positions, at_positions
+from waferscreen_model.rules.spatial import at_positions
 from waferscreen_model.rules.spread import MIN_SITE_DIES
 from waferscreen_model.scoring.results import Decision, WaferScores
 from waferscreen_model.wafer import ABSENT, Doubles, Ints, Mask, Texts, Wafer
+
+ZpatPositions = list[list[int]]
+"""The x and y of each position that Z-PAT rejects in a lot."""
 
 _TESTS_SHOWN = 10
 _MOST_SITES = 4096
@@ -71,8 +74,9 @@ class WaferResult:
             top[rows, 0] = worst[rows]
         return top
 
-    def with_zpat(self, positions: Positions) -> Self:
-        hit = at_positions(self.dies.die_x, self.dies.die_y, positions) & self.dies.passed
+    def with_zpat(self, positions: ZpatPositions) -> Self:
+        pairs = np.array(positions, np.int32).reshape(-1, 2)
+        hit = at_positions(self.dies.die_x, self.dies.die_y, pairs) & self.dies.passed
         flags = self.flags & np.uint8(~Rule.ZPAT) | hit * np.uint8(Rule.ZPAT)
         return replace(self, findings=replace(self.findings, flags=flags))
 

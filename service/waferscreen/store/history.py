@@ -12,10 +12,9 @@ import sqlalchemy as sa
 from waferscreen.errors import NotFoundError
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.summary import WaferSummary
+from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store import tables
 from waferscreen_model.wafer import Setup
-
-Positions = list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Revision:
     model: StoredModel
     recipe: StoredRecipe
     pieces: tuple[Piece, ...]
-    zpat_positions: Positions | None
+    zpat_positions: ZpatPositions | None
     holds_since: int
     """The revision from which the holds and the measurements have stood as they are."""
     summary: WaferSummary
