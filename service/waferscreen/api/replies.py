@@ -8,7 +8,8 @@ from fastapi import Response
 from pydantic import BaseModel
 
 from waferscreen.outputs.json_text import json_columns, json_rows
-from waferscreen.results.maps import MEDIA_TYPES, table_bytes
+from waferscreen.outputs.tables import table_bytes
+from waferscreen.outputs.wafer_files import MEDIA_TYPES
 
 JSON = "application/json"
 _SAFE_IN_NAMES = "%+=@,"

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from waferscreen.client.connection import Changes, Connection, RefusedError, WaferState
 from waferscreen.client.ledger import Ledger
-from waferscreen.outputs.files import MAP_SUFFIXES, file_stem, replace_maps
+from waferscreen.outputs.files import file_stem
+from waferscreen.outputs.wafer_files import MAP_FORMATS, SUFFIXES, Format, map_formats, replace_files
 
 _log = logging.getLogger(__name__)
 
@@ -37,13 +38,9 @@ class Outbox:
                     self._replace(wafer, {})
 
     def _write(self, wafer: WaferState) -> None:
-        kinds = (
-            {".hold.txt": "notice"} if wafer.withheld else {".sinf": "sinf", ".xml": "e142"} if wafer.located else {}
-        )
-        kinds |= {".png": "png"} if wafer.located else {}
+        kinds: list[Format] = [*map_formats(bool(wafer.withheld), wafer.located), "csv"]
         try:
-            files = {suffix: self.connection.wafer_file(wafer.id, kind) for suffix, kind in kinds.items()}
-            self._replace(wafer, files | {".csv": self.connection.wafer_file(wafer.id, "csv")})
+            self._replace(wafer, {kind: self.connection.wafer_file(wafer.id, kind) for kind in kinds})
         except RefusedError as error:
             if error.status == HTTPStatus.UNAUTHORIZED:
                 raise
@@ -51,13 +48,15 @@ class Outbox:
             if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 return
             # Most likely the wafer has changed again, which the next round brings.
-            self._replace(wafer, {".hold.txt": f"No maps: {error}\n".encode()})
+            self._replace(wafer, {"notice": f"No maps: {error}\n".encode()})
         else:
-            _log.info("Wrote %s/%s%s", wafer.product, wafer.file_stem, ", ".join([*kinds, ".csv"]))
+            _log.info(
+                "Wrote %s/%s%s", wafer.product, wafer.file_stem, ", ".join(f".{SUFFIXES[kind]}" for kind in kinds)
+            )
         self.ledger.note_written(wafer)
 
-    def _replace(self, wafer: WaferState, files: dict[str, bytes]) -> None:
-        replace_maps(self.folder / _safe(wafer.product), _safe(wafer.file_stem), files, (*MAP_SUFFIXES, ".csv"))
+    def _replace(self, wafer: WaferState, files: dict[Format, bytes]) -> None:
+        replace_files(self.folder / _safe(wafer.product), _safe(wafer.file_stem), files, (*MAP_FORMATS, "csv"))
 
 
 def _safe(name: str) -> str:

@@ -4,13 +4,12 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 _SAFE = r"[A-Za-z0-9][A-Za-z0-9.-]{0,59}"
-MAP_SUFFIXES = (".sinf", ".xml", ".png", ".hold.txt")
 
 
 def file_stem(*keys: str) -> str:
@@ -20,16 +19,6 @@ def file_stem(*keys: str) -> str:
     digest = hashlib.sha256(repr(keys).encode()).hexdigest()[:12]
     near = [re.sub(r"[^A-Za-z0-9]+", "-", key)[:60].strip("-") or "unnamed" for key in keys]
     return "_".join([*near, digest])
-
-
-def replace_maps(folder: Path, stem: str, files: Mapping[str, bytes], suffixes: Sequence[str] = MAP_SUFFIXES) -> None:
-    """Make `files`, by suffix, a wafer's only files. An ink map and a hold notice never lie side by side."""
-    for suffix in suffixes:
-        if suffix not in files:
-            (folder / f"{stem}{suffix}").unlink(missing_ok=True)
-    for suffix, content in files.items():
-        with replacing(folder / f"{stem}{suffix}") as stream:
-            stream.write(content)
 
 
 @contextmanager

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from waferscreen.readers.dies import one_line
 from waferscreen.screening.recipe import MapStyle, Side
+from waferscreen.screening.result_table import integers
 from waferscreen_model.errors import InputError, LimitError
 from waferscreen_model.wafer import ABSENT, Indices, Ints, Mask, Setup
 
@@ -36,6 +38,13 @@ class WaferMap:
     hard_bin: Ints
     setup: Setup
     revision: int = 1
+
+    @classmethod
+    def of(cls, product: str, results: pa.Table, ships: Mask, setup: Setup, revision: int) -> Self:
+        """From one wafer's result table."""
+        lot_key, wf_key = (results[name][0].as_py() for name in ("lot_key", "wf_key"))
+        x, y, hard_bin = (integers(results, name) for name in ("die_x", "die_y", "hard_bin"))
+        return cls(product, lot_key, wf_key, x, y, ships, results["decision"].to_numpy(), hard_bin, setup, revision)
 
     def flat(self, style: MapStyle) -> Side:
         return self.setup.flat or style.flat

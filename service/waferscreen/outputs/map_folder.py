@@ -4,16 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from waferscreen.outputs.files import file_stem, replace_maps
-from waferscreen.outputs.inkmaps import WaferMap, e142, hold_notice, sinf
-from waferscreen.outputs.picture import png
+from waferscreen.outputs.files import file_stem
+from waferscreen.outputs.inkmaps import WaferMap
+from waferscreen.outputs.wafer_files import INK_MAPS, MAP_FORMATS, Format, map_bytes, map_formats, replace_files
 from waferscreen.readers.dies import one_line
+from waferscreen.screening.result_table import result_table
 from waferscreen.screening.wafer_result import WaferResult
-from waferscreen_model.scoring.results import Decision
-
-_REVISION = 1
 
 
 def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
@@ -25,29 +21,22 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
         # Wafers without ids share their keys, and some file systems ignore case.
         seen[name := file_stem(*keys).lower()] += 1
         stem = file_stem(*keys, str(seen[name])) if seen[name] > 1 else file_stem(*keys)
-        replace_maps(folder, stem, _files(result))
-        if reason := _no_ink_map(result):
-            notes.append(one_line(f"{result.dies.name} gets no ink map: {reason}."))
+        files = _files(result)
+        replace_files(folder, stem, files, MAP_FORMATS)
+        if files.keys().isdisjoint(INK_MAPS):
+            notes.append(one_line(f"{result.dies.name} gets no ink map: {_why_no_ink_map(result)}."))
     return notes
 
 
-def _no_ink_map(result: WaferResult) -> str | None:
+def _files(result: WaferResult) -> dict[Format, bytes]:
+    wafer = WaferMap.of(result.product, result_table(result), result.ships, result.dies.setup, revision=1)
+    reasons = [hold.message for hold in result.holds]
+    kinds = map_formats(bool(reasons) or result.recipe.advisory_only, bool(result.dies.located.all()))
+    # A notice says HOLD, so a wafer that is withheld only by an advisory recipe gets none.
+    return {kind: map_bytes(kind, wafer, result.recipe.maps, reasons) for kind in kinds if reasons or kind != "notice"}
+
+
+def _why_no_ink_map(result: WaferResult) -> str:
     if result.holds:
         return "it is held"
-    if result.recipe.advisory_only:
-        return "the recipe is advisory-only"
-    return None if result.dies.located.all() else "it has dies with no coordinates"
-
-
-def _files(result: WaferResult) -> dict[str, bytes]:
-    dies, style, files = result.dies, result.recipe.maps, {}
-    labels = np.array([decision.label for decision in Decision])[result.decision]
-    names = result.product, dies.lot_key, dies.wf_key
-    wafer_map = WaferMap(*names, dies.die_x, dies.die_y, result.ships, labels, dies.hard_bin, dies.setup, _REVISION)
-    if result.holds:
-        files[".hold.txt"] = hold_notice(*names, _REVISION, [hold.message for hold in result.holds])
-    if dies.located.all():
-        files[".png"] = png(wafer_map, style)
-    if not _no_ink_map(result):
-        files |= {".sinf": sinf(wafer_map, style), ".xml": e142(wafer_map, style)}
-    return files
+    return "the recipe is advisory-only" if result.recipe.advisory_only else "it has dies with no coordinates"

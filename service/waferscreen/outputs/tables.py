@@ -1,5 +1,6 @@
 """Writes tables as CSV or Parquet, the die table among them."""
 
+import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -33,6 +34,12 @@ def write_csv(table: pa.Table, stream: BinaryIO, header: bool = True) -> None:
     names = escape_formulas(pa.array(table.column_names, pa.string())).to_pylist()
     safe = pa.Table.from_arrays([_for_csv(column) for column in table.columns], names=names)
     pyarrow.csv.write_csv(safe, stream, pyarrow.csv.WriteOptions(include_header=header))
+
+
+def table_bytes(table: pa.Table, kind: str) -> bytes:
+    stream = io.BytesIO()
+    (write_csv if kind == "csv" else pq.write_table)(table, stream)
+    return stream.getvalue()
 
 
 def write_table(table: pa.Table, path: Path) -> None:

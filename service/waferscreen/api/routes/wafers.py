@@ -7,6 +7,7 @@ from waferscreen.api.parameters import Accept, Id, Limit, RevisionNumber, TheCal
 from waferscreen.api.replies import TABLE_CONTENT, attachment, table_reply
 from waferscreen.ingest import rescore
 from waferscreen.ingest.reply import WaferReceipt
+from waferscreen.outputs.wafer_files import MEDIA_TYPES, Format
 from waferscreen.records import Listing, Page
 from waferscreen.results import dispositions, explaining, maps, wafers
 from waferscreen.screening.shipping import Disposition, Status
@@ -107,9 +108,9 @@ def dispose_of_wafer(
 @router.get(
     _WAFER + "/maps/{kind}",
     response_class=Response,
-    responses={200: {"content": {media_type: {} for media_type in maps.MEDIA_TYPES.values()}}},
+    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
 )
-def get_map(service: TheService, caller: TheCaller, wafer_id: Id, kind: maps.Format) -> Response:
+def get_map(service: TheService, caller: TheCaller, wafer_id: Id, kind: Format) -> Response:
     """An ink map (409 while it is withheld), the hold notice, a picture or the results."""
     file = maps.wafer_file(service, caller, wafer_id, kind)
     facts = {
@@ -118,7 +119,7 @@ def get_map(service: TheService, caller: TheCaller, wafer_id: Id, kind: maps.For
         "X-Checksum-SHA256": file.sha256,
     }
     headers = facts | attachment(file.name) | {"Cache-Control": "no-store"}
-    return Response(file.content, headers=headers, media_type=maps.MEDIA_TYPES[kind])
+    return Response(file.content, headers=headers, media_type=MEDIA_TYPES[kind])
 
 
 @router.get(_WAFER + "/issued-maps")
