@@ -11,42 +11,77 @@ from importlib.metadata import version
 import sqlalchemy as sa
 
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.draft import Basis, Draft, Task, draft_revision
+from waferscreen.ingest.draft import Basis, Draft, draft_revision
+from waferscreen.products.catalog import Method
 from waferscreen.results.publishing import count_turned_bad, lock_lots, publish
-from waferscreen.results.wafers import load_dispositions
+from waferscreen.results.wafers import Cause, load_dispositions
 from waferscreen.runtime.service import Service
-from waferscreen.screening.shipping import what_ships
 from waferscreen.store.current import replace_dies
 from waferscreen.store.database import insert_new
-from waferscreen.store.history import encode_results, load_revision
+from waferscreen.store.history import Revision, encode_results, load_revision
 from waferscreen.store.tables import COUNTS, lots, now, pieces, revisions, wafers
 from waferscreen_model.parallel import in_parallel
+from waferscreen_model.wafer import Wafer
+
+_VERDICT = ["decision", "reason", "rules", "ships", "wafer_status"]
 
 
-def draft_all(service: Service, product: str, tasks: Sequence[Task]) -> list[Draft]:
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    submission_id: str
+    position: int
+    wafer: Wafer
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One wafer to revise."""
+
+    lot_key: str
+    wf_key: str
+    population: str
+    cause: Cause
+    method: Method
+    arrival: Arrival | None = None
+
+    def method_for(self, previous: Revision | None) -> Method:
+        """A stored wafer keeps its model and recipe until it is rescored."""
+        return Method(previous.model, previous.recipe) if previous and self.cause != "rescore" else self.method
+
+
+def draft_all(service: Service, product: str, tasks: Sequence[Task]) -> dict[Task, Draft]:
     with service.database.reading() as connection:
         bases = _bases(connection, product, tasks)
-    return list(in_parallel(lambda pair: draft_revision(service, *pair), zip(tasks, bases, strict=True)))
+    return _draft_each(service, dict(zip(tasks, bases, strict=True)))
 
 
 def commit(
-    service: Service, caller: Caller, product: str, drafts: Sequence[Draft], begin: Callable[[sa.Connection], bool]
+    service: Service, caller: Caller, product: str, drafts: dict[Task, Draft], begin: Callable[[sa.Connection], bool]
 ) -> bool:
     """`begin` writes what belongs in the same transaction, and calls the rest off by returning False."""
     with service.metrics.stage("store"), service.database.writing() as connection:
         if not begin(connection):
             return False
-        lot_ids = _lock(connection, product, sorted({draft.task.lot_key for draft in drafts}))
-        bases = _bases(connection, product, [draft.task for draft in drafts])
-        fresh = in_parallel(lambda pair: _up_to_date(service, *pair), zip(drafts, bases, strict=True))
-        news = [draft for draft in fresh if draft.is_news]
+        lot_ids = _lock(connection, product, sorted({task.lot_key for task in drafts}))
+        bases = zip(drafts, _bases(connection, product, list(drafts)), strict=True)
+        redrafted = _draft_each(service, {task: basis for task, basis in bases if _is_stale(drafts[task], basis)})
+        changed = {task: draft for task, draft in (drafts | redrafted).items() if _is_change(task, draft)}
         writer = _Writer(connection, caller.name, product, service.bundles.runtime, version("waferscreen"))
-        written = dict(writer.write(draft, lot_ids[draft.task.lot_key]) for draft in news)
+        written = dict(writer.write(task, draft, lot_ids[task.lot_key]) for task, draft in changed.items())
         publish(connection, written)
-    for draft in news:
+    for draft in changed.values():
         service.metrics.observe(product, draft.summary)
     service.metrics.turned_bad(product, sum(written.values()))
     return True
+
+
+def _draft_each(service: Service, bases: dict[Task, Basis]) -> dict[Task, Draft]:
+    def draft(task: Task) -> Draft:
+        method, arrived = task.method_for(bases[task].previous), task.arrival.wafer if task.arrival else None
+        model, recipe = service.bundles.load(method.model), method.recipe.recipe
+        return draft_revision(service.measurements, model, recipe, bases[task], arrived, service.metrics.stage)
+
+    return dict(zip(bases, in_parallel(draft, bases), strict=True))
 
 
 def _lock(connection: sa.Connection, product: str, lot_keys: Sequence[str]) -> dict[str, int]:
@@ -72,9 +107,16 @@ def _bases(connection: sa.Connection, product: str, tasks: Sequence[Task]) -> li
     ]
 
 
-def _up_to_date(service: Service, draft: Draft, basis: Basis) -> Draft:
-    stands = (basis.next_number, basis.zpat_positions) == (draft.basis.next_number, draft.basis.zpat_positions)
-    return draft if stands else draft_revision(service, draft.task, basis)
+def _is_stale(draft: Draft, basis: Basis) -> bool:
+    return (basis.next_number, basis.zpat_positions) != (draft.basis.next_number, draft.basis.zpat_positions)
+
+
+def _is_change(task: Task, draft: Draft) -> bool:
+    previous = draft.basis.previous
+    if previous is None or task.arrival:
+        return True
+    same_method = task.method_for(previous) == Method(previous.model, previous.recipe)
+    return not (same_method and previous.results.select(_VERDICT).equals(draft.results.select(_VERDICT)))
 
 
 @dataclass(frozen=True)
@@ -85,11 +127,11 @@ class _Writer:
     runtime: str
     software_version: str
 
-    def write(self, draft: Draft, lot_id: int) -> tuple[int, int]:
+    def write(self, task: Task, draft: Draft, lot_id: int) -> tuple[int, int]:
         """The wafer's id, and how many dies on its issued map have turned bad."""
         previous, number, at = draft.basis.previous, draft.basis.next_number, now()
         made = load_dispositions(self.connection, previous.wafer_id, number) if previous else []
-        shipping = what_ships(draft.results, bool(draft.summary.holds), draft.holds_since, made)
+        shipping = draft.shipping(made)
         standing = {
             "revision": number,
             "status": shipping.status,
@@ -99,20 +141,21 @@ class _Writer:
         if previous:
             wafer_id = previous.wafer_id
             self.connection.execute(wafers.update().where(wafers.c.id == wafer_id), standing)
-            before = what_ships(previous.results, bool(previous.summary.holds), previous.holds_since, made)
+            before = previous.shipping(made)
             turned_bad = count_turned_bad(self.connection, wafer_id, before.ships, shipping.ships)
         else:
-            names = {name: getattr(draft.task, name) for name in ("lot_key", "wf_key", "population")}
+            names = {name: getattr(task, name) for name in ("lot_key", "wf_key", "population")}
             new = names | standing | {"lot_id": lot_id, "product": self.product, "received_at": at, "sequence": 0}
             wafer_id, turned_bad = self.connection.execute(wafers.insert().returning(wafers.c.id), new).scalar_one(), 0
-        self._append(wafer_id, draft)
+        self._append(wafer_id, task, draft)
         results = draft.results.drop_columns("ships").append_column("ships", [shipping.ships])
         replace_dies(self.connection, wafer_id, self.product, at, results)
         return wafer_id, turned_bad
 
-    def _append(self, wafer_id: int, draft: Draft) -> None:
+    def _append(self, wafer_id: int, task: Task, draft: Draft) -> None:
+        method = task.method_for(draft.basis.previous)
         piece_count = len(draft.basis.previous.pieces) if draft.basis.previous else 0
-        if arrival := draft.task.arrival:
+        if arrival := task.arrival:
             piece_count += 1
             origin = {"submission_id": arrival.submission_id, "position": arrival.position}
             self.connection.execute(pieces.insert(), {"wafer_id": wafer_id, "number": piece_count, **origin})
@@ -120,11 +163,11 @@ class _Writer:
         revision = {
             "wafer_id": wafer_id,
             "number": draft.basis.next_number,
-            "cause": draft.task.cause,
+            "cause": task.cause,
             "runtime": self.runtime,
             "software_version": self.software_version,
-            "model_id": draft.method.model.id,
-            "recipe_id": draft.method.recipe.id,
+            "model_id": method.model.id,
+            "recipe_id": method.recipe.id,
             "piece_count": piece_count,
             "holds_since": draft.holds_since,
             "located": draft.located,

@@ -1,40 +1,23 @@
 """Works out a wafer's next revision. Nothing here touches the database."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from waferscreen.products.catalog import Method
-from waferscreen.results.wafers import Cause
-from waferscreen.runtime.service import Service
+from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import decided, result_table
-from waferscreen.screening.screen import screen
+from waferscreen.screening.screen import StageTimer, screen
+from waferscreen.screening.shipping import Disposition, Shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.screening.wafer_result import ZpatPositions
-from waferscreen.store.history import Revision
-from waferscreen.store.measurements import continued
+from waferscreen.store.history import Piece, Revision
+from waferscreen.store.measurements import Measurements, continued
 from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Mask, Setup, Wafer
-
-
-@dataclass(frozen=True, eq=False)
-class Arrival:
-    submission_id: str
-    position: int
-    wafer: Wafer
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """One wafer to revise. A stored wafer keeps its own method unless the cause is a rescore."""
-
-    lot_key: str
-    wf_key: str
-    population: str
-    cause: Cause
-    method: Method
-    arrival: Arrival | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,53 +34,52 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    task: Task
+    """A revision that is not stored yet."""
+
     basis: Basis
-    method: Method
     summary: WaferSummary
     setup: Setup
     located: bool
     results: pa.Table
     holds_since: int
 
-    @property
-    def is_news(self) -> bool:
-        previous = self.basis.previous
-        if previous is None or self.task.arrival:
-            return True
-        same_method = (previous.model.id, previous.recipe.id) == (self.method.model.id, self.method.recipe.id)
-        return not (same_method and previous.results.select(_VERDICT).equals(self.results.select(_VERDICT)))
+    def shipping(self, dispositions: Sequence[Disposition]) -> Shipping:
+        return what_ships(self.results, bool(self.summary.holds), self.holds_since, dispositions)
 
 
-_VERDICT = ["decision", "reason", "rules", "ships", "wafer_status"]
-
-
-def draft_revision(service: Service, task: Task, basis: Basis) -> Draft:
+def draft_revision(
+    measurements: Measurements,
+    model: Model,
+    recipe: Recipe,
+    basis: Basis,
+    arrived: Wafer | None = None,
+    stage: StageTimer = nullcontext,
+) -> Draft:
+    """Screen what is stored of a wafer together with what has `arrived`. One of the two must be there."""
     previous = basis.previous
-    method = Method(previous.model, previous.recipe) if previous and task.cause != "rescore" else task.method
-    wafer, tested = _measurements(service, task, previous)
-    result = screen(service.bundles.load(method.model), method.recipe.recipe, wafer, stage=service.metrics.stage)
+    if previous:
+        with stage("merge"):
+            wafer, tested = _merged(measurements.merged(previous), arrived, previous.pieces[0])
+    else:
+        assert arrived is not None
+        wafer, tested = arrived, np.ones(len(arrived), bool)
+    result = screen(model, recipe, wafer, stage)
     if basis.zpat_positions is not None:
         result = result.with_zpat(basis.zpat_positions)
     results = _with_test_history(result_table(result), basis, tested)
     holds_since = basis.next_number
     if previous and not tested.any() and all(hold in previous.summary.holds for hold in result.holds):
         holds_since = previous.holds_since
-    return Draft(task, basis, method, result.summary, wafer.setup, bool(wafer.located.all()), results, holds_since)
+    return Draft(basis, result.summary, wafer.setup, bool(wafer.located.all()), results, holds_since)
 
 
-def _measurements(service: Service, task: Task, previous: Revision | None) -> tuple[Wafer, Mask]:
+def _merged(stored: Wafer, arrived: Wafer | None, first: Piece) -> tuple[Wafer, Mask]:
     """The whole wafer, and which of its dies have been tested since the previous revision."""
-    if previous is None:
-        assert task.arrival
-        return task.arrival.wafer, np.ones(len(task.arrival.wafer), bool)
-    with service.metrics.stage("merge"):
-        stored = service.measurements.merged(previous)
-        if task.arrival is None:
-            return stored, np.zeros(len(stored), bool)
-        _check_same_program(stored, task.arrival.wafer)
-        merged = continued(stored, task.arrival.wafer, previous.pieces[0])
-        return merged, _newly_tested(stored, merged)
+    if arrived is None:
+        return stored, np.zeros(len(stored), bool)
+    _check_same_program(stored, arrived)
+    merged = continued(stored, arrived, first)
+    return merged, _newly_tested(stored, merged)
 
 
 def _check_same_program(stored: Wafer, later: Wafer) -> None:

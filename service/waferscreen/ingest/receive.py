@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.commit import commit, draft_all
-from waferscreen.ingest.draft import Arrival, Draft, Task
+from waferscreen.ingest.commit import Arrival, Task, commit, draft_all
+from waferscreen.ingest.draft import Draft
 from waferscreen.products.catalog import Method, current_method
 from waferscreen.readers.containers import inflated
 from waferscreen.readers.merging import merge_key
@@ -116,7 +116,7 @@ class _Submission:
         return Task(wafer.lot_key, wafer.wf_key, population, "submission", method, Arrival(self.id, position, wafer))
 
 
-def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> list[Draft]:
+def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> dict[Task, Draft]:
     with service.metrics.stage("read"):
         lot = read([one.upload for one in submission.received], submission.options)
     release_memory(size_bytes)

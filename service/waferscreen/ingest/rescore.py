@@ -6,8 +6,7 @@ import sqlalchemy as sa
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.commit import commit, draft_all
-from waferscreen.ingest.draft import Task
+from waferscreen.ingest.commit import Task, commit, draft_all
 from waferscreen.ingest.reply import WaferReceipt, wafer_receipt
 from waferscreen.products.catalog import current_method, current_recipe
 from waferscreen.results.lots import find_lot

@@ -11,12 +11,9 @@ from distributed import Client, KilledWorker, get_worker
 
 from waferscreen.errors import UnavailableError
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
-from waferscreen.runtime.admission import Admission
-from waferscreen.runtime.metrics import Metrics
-from waferscreen.runtime.service import Service, open_files
+from waferscreen.runtime.service import open_files
 from waferscreen.runtime.settings import MEGABYTE, Settings
 from waferscreen.store.bundles import Bundles
-from waferscreen.store.database import Database
 from waferscreen.store.measurements import Measurements
 
 _WORKERS_SETTINGS = {"data_dir", "runtime", "cache_mb", "s3_bucket", "s3_prefix", "s3_endpoint_url"}
@@ -43,17 +40,16 @@ def compare_on_cluster(address: str, settings: Settings, lots: Iterable[list[Cas
 
 
 def _compare_lot(settings_json: str, lot: Sequence[Case]) -> list[Comparison | Refusal]:
-    service = _worker_service(settings_json, Path(get_worker().local_directory))
-    return [compare(service, case) for case in lot]
+    bundles, measurements = _worker_caches(settings_json, Path(get_worker().local_directory))
+    return [compare(bundles, measurements, case) for case in lot]
 
 
 @cache
-def _worker_service(settings_json: str, scratch: Path) -> Service:
-    """Kept between tasks, so that a model is loaded once. Nothing connects to its database."""
+def _worker_caches(settings_json: str, scratch: Path) -> tuple[Bundles, Measurements]:
+    """Kept between tasks, so that a model is loaded once."""
     settings = Settings.model_validate_json(settings_json)
     if not (settings.s3_bucket or settings.data_dir.is_dir()):
         raise UnavailableError(f"A Dask worker cannot see {settings.data_dir}; mount it there, or keep files on S3.")
     files = open_files(settings.model_copy(update={"data_dir": scratch}) if settings.s3_bucket else settings)
     bundles = Bundles(files, scratch / "models", settings.runtime)
-    measurements = Measurements(files, scratch / "cache", settings.cache_mb * MEGABYTE)
-    return Service(settings, Database(None, scratch), files, bundles, measurements, Metrics(), Admission(settings))
+    return bundles, Measurements(files, scratch / "cache", settings.cache_mb * MEGABYTE)

@@ -7,14 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from waferscreen.ingest.draft import Basis, Draft, Task, draft_revision
-from waferscreen.products.catalog import Method
+from waferscreen.ingest.draft import Basis, draft_revision
 from waferscreen.results.wafers import WaferState
-from waferscreen.runtime.service import Service
+from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import decided
-from waferscreen.screening.shipping import Shipping, what_ships
+from waferscreen.screening.shipping import Shipping
 from waferscreen.screening.wafer_result import ZpatPositions
-from waferscreen.store.history import Revision
+from waferscreen.store.bundles import Bundles
+from waferscreen.store.history import StoredModel
+from waferscreen.store.measurements import Measurements
 from waferscreen_model.errors import InputError
 
 _IDS = ("lot_key", "wf_key", "die_x", "die_y", "part_id")
@@ -25,7 +26,8 @@ _COMPARED = ("decision", "score", "reason", "top_tests")
 class Case:
     state: WaferState
     failure_rows: Sequence[int]
-    method: Method
+    model: StoredModel
+    recipe: Recipe
     zpat_positions: ZpatPositions | None
 
 
@@ -42,20 +44,14 @@ class Refusal:
     message: str
 
 
-def screen_again(service: Service, revision: Revision, method: Method, zpat_positions: ZpatPositions | None) -> Draft:
-    """What a rescore would store."""
-    task = Task(revision.summary.lot_key, revision.summary.wf_key, "", "rescore", method)
-    return draft_revision(service, task, Basis(revision, zpat_positions))
-
-
-def compare(service: Service, case: Case) -> Comparison | Refusal:
+def compare(bundles: Bundles, measurements: Measurements, case: Case) -> Comparison | Refusal:
     """The engineers' dispositions stand on both sides, as they would after a rescore."""
-    state = case.state
+    state, basis = case.state, Basis(case.state.revision, case.zpat_positions)
     try:
-        draft = screen_again(service, state.revision, case.method, case.zpat_positions)
+        draft = draft_revision(measurements, bundles.load(case.model), case.recipe, basis)
     except InputError as error:  # Old wafers may be from a test program that the candidate does not know.
         return Refusal(str(error))
-    shipping = what_ships(draft.results, bool(draft.summary.holds), draft.holds_since, state.dispositions)
+    shipping = draft.shipping(state.dispositions)
     return Comparison(
         _counts(state.revision.results, state.shipping, case.failure_rows),
         _counts(draft.results, shipping, case.failure_rows),

@@ -17,10 +17,9 @@ import sqlalchemy as sa
 
 from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError, UnavailableError
-from waferscreen.operations.comparison import screen_again
+from waferscreen.ingest.draft import Basis, draft_revision
 from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.tables import write_table
-from waferscreen.products.catalog import Method
 from waferscreen.records import Record, Signed
 from waferscreen.results.failures import Failure, select_failures
 from waferscreen.results.maps import IssuedMap
@@ -149,8 +148,8 @@ class _Export:
         files, scratch = self.service.files, self.folder.parent
         bundles = Bundles(files, scratch / "models", cast(RuntimeName, revision.runtime))
         measurements = Measurements(files, scratch / "cache", self.service.settings.cache_mb * MEGABYTE)
-        afresh = replace(self.service, bundles=bundles, measurements=measurements)
-        draft = screen_again(afresh, revision, Method(revision.model, revision.recipe), revision.zpat_positions)
+        basis = Basis(revision, revision.zpat_positions)
+        draft = draft_revision(measurements, bundles.load(revision.model), revision.recipe.recipe, basis)
         bundles.folder(revision.model).rename(self.folder / "model")
         wafer = measurements.merged(revision)
         units = [wafer.specs[test].unit if test in wafer.specs else "" for test in wafer.tests]

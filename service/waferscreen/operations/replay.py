@@ -13,14 +13,14 @@ from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError
 from waferscreen.operations.choice import LotChoice, chosen_lots
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
-from waferscreen.products.catalog import Method, current_method, current_recipe, find_product
+from waferscreen.products.catalog import current_method, current_recipe, find_product
 from waferscreen.products.models import stored_model
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
-from waferscreen.store.history import StoredRecipe
+from waferscreen.store.history import StoredModel
 from waferscreen.store.tables import failures
 from waferscreen_model.errors import InputError
 from waferscreen_model.parallel import in_parallel
@@ -62,21 +62,22 @@ def replay(
     """`scheduler` is the address of a Dask cluster."""
     caller.require("read results", choice.product)
     with service.database.reading() as connection:
-        method, lots = _method(connection, choice.product, candidate), chosen_lots(connection, choice)
+        model, recipe = _model_and_recipe(connection, choice.product, candidate)
+        lots = chosen_lots(connection, choice)
     if not lots:
         raise NotFoundError(f"Product {choice.product} has no stored lot in that period.")
-    service.bundles.load(method.model).threshold(method.recipe.recipe.target_yield)
-    result = Replayed(method.model.version)
-    for outcome in _compare_all(service, (_cases(service, caller, lot, method) for lot in lots), scheduler):
+    service.bundles.load(model).threshold(recipe.target_yield)
+    result = Replayed(model.version)
+    for outcome in _compare_all(service, (_cases(service, caller, lot, model, recipe) for lot in lots), scheduler):
         result.add(outcome)
     if not result.stored:
-        raise InputError(f"Model {method.model.version} can screen none of these wafers. {result.refusals[0]}")
+        raise InputError(f"Model {model.version} can screen none of these wafers. {result.refusals[0]}")
     return result
 
 
 def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | None) -> Iterator[Comparison | Refusal]:
     if scheduler is None:
-        return in_parallel(partial(compare, service), chain.from_iterable(lots))
+        return in_parallel(partial(compare, service.bundles, service.measurements), chain.from_iterable(lots))
     try:
         from waferscreen.operations.cluster import compare_on_cluster
     except ModuleNotFoundError:
@@ -84,15 +85,16 @@ def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | 
     return compare_on_cluster(scheduler, service.settings, lots)
 
 
-def _method(connection: sa.Connection, product: str, candidate: Candidate) -> Method:
+def _model_and_recipe(connection: sa.Connection, product: str, candidate: Candidate) -> tuple[StoredModel, Recipe]:
     find_product(connection, product)
     version = candidate.model_version
     model = stored_model(connection, product, version) if version else current_method(connection, product).model
-    recipe = StoredRecipe(0, 0, candidate.recipe) if candidate.recipe else current_recipe(connection, product)
-    return Method(model, recipe)
+    return model, candidate.recipe or current_recipe(connection, product).recipe
 
 
-def _cases(service: Service, caller: Caller, wafer_ids: Sequence[int], method: Method) -> list[Case]:
+def _cases(
+    service: Service, caller: Caller, wafer_ids: Sequence[int], model: StoredModel, recipe: Recipe
+) -> list[Case]:
     """A short snapshot for each lot, since one that lasted for hours would hold up the database's own cleaning."""
     with service.database.reading() as connection:
         states = [load_state(connection, find_wafer(connection, caller, "read results", one)) for one in wafer_ids]
@@ -100,10 +102,9 @@ def _cases(service: Service, caller: Caller, wafer_ids: Sequence[int], method: M
         confirmed = connection.execute(query).all()
         positions = connection.scalar(sa.select(tables.lots.c.zpat_positions).filter_by(id=states[0].record.lot_id))
     # Only a closed lot has Z-PAT positions. They are found again if the candidate has another limit for them.
-    recipe = method.recipe.recipe
     if positions is not None and states[0].revision.recipe.recipe.limits.zpat_share != recipe.limits.zpat_share:
         positions = zpat_positions(recipe, (state.revision.results for state in states))
     return [
-        Case(state, [row for wafer_id, row in confirmed if wafer_id == state.record.id], method, positions)
+        Case(state, [row for wafer_id, row in confirmed if wafer_id == state.record.id], model, recipe, positions)
         for state in states
     ]

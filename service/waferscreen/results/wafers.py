@@ -16,7 +16,7 @@ from waferscreen.errors import NotFoundError
 from waferscreen.outputs.files import file_stem
 from waferscreen.records import Listing, Page, Record, Signed
 from waferscreen.runtime.service import Service
-from waferscreen.screening.shipping import Disposition, Shipping, Status, what_ships
+from waferscreen.screening.shipping import Disposition, Shipping, Status
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.store.database import Query, Row
 from waferscreen.store.history import Revision, load_revision
@@ -90,8 +90,7 @@ class WaferState:
 
     @cached_property
     def shipping(self) -> Shipping:
-        revision = self.revision
-        return what_ships(revision.results, bool(revision.summary.holds), revision.holds_since, self.dispositions)
+        return self.revision.shipping(self.dispositions)
 
     @cached_property
     def table(self) -> pa.Table:

@@ -1,5 +1,6 @@
 """Reads a wafer's revisions, with everything that is needed to reproduce one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from waferscreen.errors import NotFoundError
 from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.shipping import Disposition, Shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store import tables
@@ -69,9 +71,12 @@ class Revision:
     def results(self) -> pa.Table:
         """The result table, with `tested_in` (the revision of the die's last test) and `screened_before` (a retest).
 
-        Its `ships` and `wafer_status` know nothing of dispositions: `screening.shipping` has the last word.
+        Its `ships` and `wafer_status` know nothing of dispositions: `shipping` has the last word.
         """
         return pa.ipc.open_stream(self.encoded_results).read_all()
+
+    def shipping(self, dispositions: Sequence[Disposition]) -> Shipping:
+        return what_ships(self.results, bool(self.summary.holds), self.holds_since, dispositions)
 
 
 def encode_results(results: pa.Table) -> bytes:
