@@ -4,8 +4,6 @@ import getpass
 from dataclasses import dataclass
 from typing import Literal
 
-import sqlalchemy as sa
-
 from waferscreen.errors import ForbiddenError
 
 Role = Literal["submit", "read", "engineer", "admin"]
@@ -34,13 +32,16 @@ class Caller:
         if not self.may(permission):
             roles = " or ".join(_ROLES_THAT_MAY[permission])
             raise ForbiddenError(f"Key {self.name} has the role {self.role}; this needs {roles}.")
-        if product is not None and self.products is not None and product not in self.products:
+        if product is not None and not self.covers(product):
             raise ForbiddenError(f"Key {self.name} is not for product {product}.")
 
-    def scope(self, column: sa.ColumnElement[str], product: str | None = None) -> sa.ColumnElement[bool]:
-        """Keeps a query to the caller's products, and to `product` if one is named."""
-        allowed = sa.true() if self.products is None else column.in_(self.products)
-        return allowed if product is None else allowed & (column == product)
+    def covers(self, product: str) -> bool:
+        return self.products is None or product in self.products
+
+    def scope(self, permission: Permission, product: str | None = None) -> tuple[str, ...] | None:
+        """Require the permission, and return the products that a query may cover: only `product`, if one is named."""
+        self.require(permission, product)
+        return self.products if product is None else (product,)
 
 
 def local_caller() -> Caller:

@@ -6,7 +6,6 @@ import secrets
 from datetime import datetime
 from typing import Annotated
 
-import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from waferscreen.access import audit
@@ -14,7 +13,7 @@ from waferscreen.access.callers import Caller, Role
 from waferscreen.errors import AuthenticationError, ConflictError, ForbiddenError, NotFoundError
 from waferscreen.records import Comment, Signed
 from waferscreen.runtime.service import Service
-from waferscreen.store.database import insert_new
+from waferscreen.store.rows import find_row, find_rows, insert_new, update_rows
 from waferscreen.store.tables import installation, keys, now
 
 _FROM_SETTINGS = Caller("setting:admin", "admin")
@@ -54,7 +53,7 @@ def recognize(service: Service, sha256: str) -> Caller:
     if admin_key and hmac.compare_digest(sha256, fingerprint(admin_key.get_secret_value())):
         return _FROM_SETTINGS
     with service.database.reading() as connection:
-        row = connection.execute(keys.select().where(keys.c.sha256 == sha256, keys.c.revoked_at.is_(None))).first()
+        row = find_row(connection, keys, sha256=sha256, revoked_at=None)
     if row is None:
         raise AuthenticationError("The key is unknown or revoked.")
     return Caller(row.name, row.role, None if row.products is None else tuple(row.products))
@@ -63,7 +62,7 @@ def recognize(service: Service, sha256: str) -> Caller:
 def session_secret(service: Service) -> str:
     """Signs the pages' cookies; the same on every replica."""
     with service.database.reading() as connection:
-        return str(connection.scalar(sa.select(installation.c.session_secret)))
+        return str(find_rows(connection, installation)[0].session_secret)
 
 
 def create_key(service: Service, caller: Caller, request: KeyRequest) -> NewKey:
@@ -73,7 +72,7 @@ def create_key(service: Service, caller: Caller, request: KeyRequest) -> NewKey:
         if not insert_new(connection, keys, **request.model_dump(), sha256=fingerprint(key), created_by=caller.name):
             raise ConflictError(f"A key is or was named {request.name}. The records cite names, so choose another.")
         audit.record(connection, caller, "key.create", None, **request.model_dump())
-        return NewKey.of(connection.execute(keys.select().where(keys.c.name == request.name)).one(), key=key)
+        return NewKey.of(find_row(connection, keys, name=request.name), key=key)
 
 
 def create_first_key(service: Service, caller: Caller) -> str | None:
@@ -89,16 +88,15 @@ def create_first_key(service: Service, caller: Caller) -> str | None:
 def list_keys(service: Service, caller: Caller) -> list[Key]:
     _require_keyholder(caller)
     with service.database.reading() as connection:
-        return [Key.of(row) for row in connection.execute(keys.select().order_by(keys.c.id))]
+        return [Key.of(row) for row in find_rows(connection, keys)]
 
 
 def revoke_key(service: Service, caller: Caller, name: str) -> Key:
     _require_keyholder(caller)
     with service.database.writing() as connection:
-        revoking = keys.update().where(keys.c.name == name, keys.c.revoked_at.is_(None)).values(revoked_at=now())
-        if connection.execute(revoking).rowcount:
+        if update_rows(connection, keys, {"revoked_at": now()}, name=name, revoked_at=None):
             audit.record(connection, caller, "key.revoke", None, name=name)
-        row = connection.execute(keys.select().where(keys.c.name == name)).first()
+        row = find_row(connection, keys, name=name)
     if row is None:
         raise NotFoundError(f"No key is named {name}.")
     return Key.of(row)

@@ -8,18 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 
-import sqlalchemy as sa
-
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.draft import Basis, Draft, draft_revision
-from waferscreen.products.catalog import Method
-from waferscreen.results.publishing import count_turned_bad, lock_lots, publish
+from waferscreen.ingest.draft import Draft, draft_revision
 from waferscreen.results.wafers import Cause, load_dispositions
 from waferscreen.runtime.service import Service
+from waferscreen.store.changes import count_turned_bad, lock_lots, publish
 from waferscreen.store.current import replace_dies
-from waferscreen.store.database import insert_new
-from waferscreen.store.history import Revision, encode_results, load_revision
-from waferscreen.store.tables import COUNTS, lots, now, pieces, revisions, wafers
+from waferscreen.store.database import Connection
+from waferscreen.store.history import Basis, Revision, WaferKey, encode_results, load_bases
+from waferscreen.store.products import Method
+from waferscreen.store.rows import insert_row, update_rows
+from waferscreen.store.tables import COUNTS, now, pieces, revisions, wafers
 from waferscreen_model.parallel import in_parallel
 from waferscreen_model.wafer import Wafer
 
@@ -37,9 +36,7 @@ class Arrival:
 class Task:
     """One wafer to revise."""
 
-    lot_key: str
-    wf_key: str
-    population: str
+    key: WaferKey
     cause: Cause
     method: Method
     arrival: Arrival | None = None
@@ -51,23 +48,23 @@ class Task:
 
 def draft_all(service: Service, product: str, tasks: Sequence[Task]) -> dict[Task, Draft]:
     with service.database.reading() as connection:
-        bases = _bases(connection, product, tasks)
+        bases = load_bases(connection, product, [task.key for task in tasks])
     return _draft_each(service, dict(zip(tasks, bases, strict=True)))
 
 
 def commit(
-    service: Service, caller: Caller, product: str, drafts: dict[Task, Draft], begin: Callable[[sa.Connection], bool]
+    service: Service, caller: Caller, product: str, drafts: dict[Task, Draft], begin: Callable[[Connection], bool]
 ) -> bool:
     """`begin` writes what belongs in the same transaction, and calls the rest off by returning False."""
     with service.metrics.stage("store"), service.database.writing() as connection:
         if not begin(connection):
             return False
-        lot_ids = _lock(connection, product, sorted({task.lot_key for task in drafts}))
-        bases = zip(drafts, _bases(connection, product, list(drafts)), strict=True)
+        lot_ids = lock_lots(connection, product, {task.key.lot_key for task in drafts})
+        bases = zip(drafts, load_bases(connection, product, [task.key for task in drafts]), strict=True)
         redrafted = _draft_each(service, {task: basis for task, basis in bases if _is_stale(drafts[task], basis)})
         changed = {task: draft for task, draft in (drafts | redrafted).items() if _is_change(task, draft)}
         writer = _Writer(connection, caller.name, product, service.bundles.runtime, version("waferscreen"))
-        written = dict(writer.write(task, draft, lot_ids[task.lot_key]) for task, draft in changed.items())
+        written = dict(writer.write(task, draft, lot_ids[task.key.lot_key]) for task, draft in changed.items())
         publish(connection, written)
     for draft in changed.values():
         service.metrics.observe(product, draft.summary)
@@ -84,29 +81,6 @@ def _draft_each(service: Service, bases: dict[Task, Basis]) -> dict[Task, Draft]
     return dict(zip(bases, in_parallel(draft, bases), strict=True))
 
 
-def _lock(connection: sa.Connection, product: str, lot_keys: Sequence[str]) -> dict[str, int]:
-    for lot_key in lot_keys:
-        insert_new(connection, lots, product=product, lot_key=lot_key)
-    return {
-        lot.lot_key: lot.id for lot in lock_lots(connection, lots.c.product == product, lots.c.lot_key.in_(lot_keys))
-    }
-
-
-def _bases(connection: sa.Connection, product: str, tasks: Sequence[Task]) -> list[Basis]:
-    rows = connection.execute(
-        sa.select(*lots.c["lot_key", "zpat_positions"], *wafers.c["id", "wf_key", "population"])
-        .select_from(lots.outerjoin(wafers, wafers.c.lot_id == lots.c.id))
-        .where(lots.c.product == product, lots.c.lot_key.in_({task.lot_key for task in tasks}))
-    ).all()
-    positions = {row.lot_key: row.zpat_positions for row in rows}
-    ids = {(row.lot_key, row.wf_key, row.population): row.id for row in rows}
-    stored = [ids.get((task.lot_key, task.wf_key, task.population)) for task in tasks]
-    return [
-        Basis(load_revision(connection, wafer_id) if wafer_id else None, positions.get(task.lot_key))
-        for task, wafer_id in zip(tasks, stored, strict=True)
-    ]
-
-
 def _is_stale(draft: Draft, basis: Basis) -> bool:
     return (basis.next_number, basis.zpat_positions) != (draft.basis.next_number, draft.basis.zpat_positions)
 
@@ -121,7 +95,7 @@ def _is_change(task: Task, draft: Draft) -> bool:
 
 @dataclass(frozen=True)
 class _Writer:
-    connection: sa.Connection
+    connection: Connection
     author: str
     product: str
     runtime: str
@@ -140,13 +114,12 @@ class _Writer:
         }
         if previous:
             wafer_id = previous.wafer_id
-            self.connection.execute(wafers.update().where(wafers.c.id == wafer_id), standing)
+            update_rows(self.connection, wafers, standing, id=wafer_id)
             before = previous.shipping(made)
             turned_bad = count_turned_bad(self.connection, wafer_id, before.ships, shipping.ships)
         else:
-            names = {name: getattr(task, name) for name in ("lot_key", "wf_key", "population")}
-            new = names | standing | {"lot_id": lot_id, "product": self.product, "received_at": at, "sequence": 0}
-            wafer_id, turned_bad = self.connection.execute(wafers.insert().returning(wafers.c.id), new).scalar_one(), 0
+            new = {"lot_id": lot_id, "product": self.product, "received_at": at, "sequence": 0}
+            wafer_id, turned_bad = insert_row(self.connection, wafers, **task.key._asdict(), **standing, **new), 0
         self._append(wafer_id, task, draft)
         results = draft.results.drop_columns("ships").append_column("ships", [shipping.ships])
         replace_dies(self.connection, wafer_id, self.product, at, results)
@@ -158,7 +131,7 @@ class _Writer:
         if arrival := task.arrival:
             piece_count += 1
             origin = {"submission_id": arrival.submission_id, "position": arrival.position}
-            self.connection.execute(pieces.insert(), {"wafer_id": wafer_id, "number": piece_count, **origin})
+            insert_row(self.connection, pieces, wafer_id=wafer_id, number=piece_count, **origin)
         summary = draft.summary.model_dump(mode="json")
         revision = {
             "wafer_id": wafer_id,
@@ -177,6 +150,5 @@ class _Writer:
             "results": encode_results(draft.results),
             "created_by": self.author,
         }
-        self.connection.execute(
-            revisions.insert(), revision | {name: summary[name] for name in (*COUNTS, "threshold", "target_yield")}
-        )
+        figures = {name: summary[name] for name in (*COUNTS, "threshold", "target_yield")}
+        insert_row(self.connection, revisions, **revision, **figures)

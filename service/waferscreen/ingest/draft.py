@@ -12,24 +12,11 @@ from waferscreen.screening.result_table import decided, result_table
 from waferscreen.screening.screen import StageTimer, screen
 from waferscreen.screening.shipping import Disposition, Shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
-from waferscreen.screening.wafer_result import ZpatPositions
-from waferscreen.store.history import Piece, Revision
+from waferscreen.store.history import Basis, Piece
 from waferscreen.store.measurements import Measurements, continued
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Mask, Setup, Wafer
-
-
-@dataclass(frozen=True, eq=False)
-class Basis:
-    """What was stored when a draft was begun."""
-
-    previous: Revision | None
-    zpat_positions: ZpatPositions | None
-
-    @property
-    def next_number(self) -> int:
-        return self.previous.number + 1 if self.previous else 1
 
 
 @dataclass(frozen=True, eq=False)

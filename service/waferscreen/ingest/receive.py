@@ -8,24 +8,24 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.ingest.commit import Arrival, Task, commit, draft_all
 from waferscreen.ingest.draft import Draft
-from waferscreen.products.catalog import Method, current_method
 from waferscreen.readers.containers import inflated
 from waferscreen.readers.merging import merge_key
 from waferscreen.readers.options import UPLOAD_LIMITS, ReadOptions
 from waferscreen.readers.reading import Upload, estimate_bytes, read
 from waferscreen.runtime.admission import release_memory
 from waferscreen.runtime.service import Service
-from waferscreen.store.database import insert_new
+from waferscreen.store.database import Connection
 from waferscreen.store.files import flush_to_disk, sha256_of
-from waferscreen.store.history import StoredFile
+from waferscreen.store.history import StoredFile, WaferKey
 from waferscreen.store.measurements import stored_options
+from waferscreen.store.products import Method, current_method
+from waferscreen.store.rows import find_row, insert_new, insert_row
 from waferscreen.store.tables import submission_files, submissions
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
@@ -75,7 +75,7 @@ def submit(
     needed_bytes = estimate_bytes([one.upload for one in received], options)
     submission = _Submission(_identity(product, received, options), product, received, options, caller)
     with service.database.reading() as connection:
-        if connection.scalar(sa.select(submissions.c.id).where(submissions.c.id == submission.id)):
+        if find_row(connection, submissions, id=submission.id):
             return Submitted(submission.id, is_new=False)
     with service.admission.work(needed_bytes), ThreadPoolExecutor(1) as disk:
         # The disk works while the lot is scored; nothing is kept until the lot is known to be sound.
@@ -96,16 +96,13 @@ class _Submission:
     options: ReadOptions
     caller: Caller
 
-    def record(self, connection: sa.Connection) -> bool:
+    def record(self, connection: Connection) -> bool:
         """False if the same lot, sent at the same time, was stored first."""
         row = {"id": self.id, "product": self.product, "read_options": stored_options(self.options)}
         if not insert_new(connection, submissions, **row, created_by=self.caller.name):
             return False
-        files = [
-            {"submission_id": self.id, "position": position, **asdict(one.file)}
-            for position, one in enumerate(self.received)
-        ]
-        connection.execute(submission_files.insert(), files)
+        for position, one in enumerate(self.received):
+            insert_row(connection, submission_files, submission_id=self.id, position=position, **asdict(one.file))
         audit.record(connection, self.caller, "lot.submit", self.product, submission_id=self.id)
         return True
 
@@ -113,7 +110,8 @@ class _Submission:
         if "\0" in wafer.lot_key + wafer.wf_key:
             raise InputError(f"The id of lot {wafer.lot_key!r} or of its wafer {wafer.wf_key!r} holds a NUL character.")
         population = "" if merge_key(wafer, self.options.unique_part_ids) else f"{self.id}-{position}"
-        return Task(wafer.lot_key, wafer.wf_key, population, "submission", method, Arrival(self.id, position, wafer))
+        key = WaferKey(wafer.lot_key, wafer.wf_key, population)
+        return Task(key, "submission", method, Arrival(self.id, position, wafer))
 
 
 def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> dict[Task, Draft]:

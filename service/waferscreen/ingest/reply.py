@@ -4,17 +4,19 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError
 from waferscreen.records import Record, Signed
-from waferscreen.results.wafers import WaferState, load_state, select_wafers, wafer_record
+from waferscreen.results.wafers import WaferState, load_state, wafer_record
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import WITHHELD
 from waferscreen.screening.summary import WaferSummary
+from waferscreen.store.database import Connection
 from waferscreen.store.history import StoredFile, load_revision
-from waferscreen.store.tables import pieces, submission_files, submissions, wafers
+from waferscreen.store.rows import find_row, find_rows
+from waferscreen.store.tables import submission_files, submissions
+from waferscreen.store.wafers import wafers_of_submission
 
 
 class ChangedDecision(Record):
@@ -53,18 +55,16 @@ class Receipt:
 
 def get_receipt(service: Service, caller: Caller, submission_id: str) -> Receipt:
     """Open to every role: only someone who has the files, or was told, knows the id."""
-    mine = (submissions.c.id == submission_id) & caller.scope(submissions.c.product)
-    brought = select_wafers(pieces.c.submission_id == submission_id).join(pieces, pieces.c.wafer_id == wafers.c.id)
-    files = sa.select(*submission_files.c["name", "sha256", "size_bytes"]).filter_by(submission_id=submission_id)
     with service.database.reading() as connection:
-        row = connection.execute(submissions.select().where(mine)).first()
-        records = [wafer_record(wafer) for wafer in connection.execute(brought.order_by(pieces.c.position))]
-        if row is None or not records:
+        row = find_row(connection, submissions, id=submission_id)
+        records = [wafer_record(wafer) for wafer in wafers_of_submission(connection, submission_id)]
+        if row is None or not records or not caller.covers(row.product):
             raise NotFoundError(f"There is no submission {submission_id}.")
         states = [load_state(connection, record) for record in records]
+        files = find_rows(connection, submission_files, submission_id=submission_id)
         submission = Submission.of(
             row,
-            files=[StoredFile(*file) for file in connection.execute(files.order_by(submission_files.c.position))],
+            files=[StoredFile(file.name, file.sha256, file.size_bytes) for file in files],
             model_version=records[0].model_version,
             threshold=records[0].summary.threshold,
             wafers=[wafer_receipt(connection, state) for state in states],
@@ -72,14 +72,14 @@ def get_receipt(service: Service, caller: Caller, submission_id: str) -> Receipt
     return Receipt(submission, pa.concat_tables(state.table for state in states))
 
 
-def wafer_receipt(connection: sa.Connection, state: WaferState) -> WaferReceipt:
+def wafer_receipt(connection: Connection, state: WaferState) -> WaferReceipt:
     record = state.record
     standing = record.model_dump(include={"id", "lot_id", "revision", "recipe_version", "shipped"})
     standing["status"] = "hold" if record.status in WITHHELD else "ok"
     return WaferReceipt(**dict(record.summary) | standing, changed=_changed(connection, state))
 
 
-def _changed(connection: sa.Connection, state: WaferState) -> list[ChangedDecision]:
+def _changed(connection: Connection, state: WaferState) -> list[ChangedDecision]:
     if state.revision.number == 1:
         return []
     previous = load_revision(connection, state.record.id, state.revision.number - 1).results["decision"]

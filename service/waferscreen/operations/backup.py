@@ -5,26 +5,23 @@ A backup folder holds a SQLite snapshot for each run, and one `files/` that they
 
 import shutil
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import sqlalchemy as sa
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError, UnavailableError
 from waferscreen.runtime.service import Service
 from waferscreen.store import tables
-from waferscreen.store.database import Database
+from waferscreen.store.database import Connection
 from waferscreen.store.files import DiskFiles, Files, flush_to_disk
-from waferscreen.store.migrate import migrate
+from waferscreen.store.rows import find_row
+from waferscreen.store.snapshots import advance_counters, contents, copy_tables, embedded, opened_snapshot
 from waferscreen_model.errors import InputError
 
 _SNAPSHOTS = "waferscreen-*.sqlite"
-_ROWS_AT_ONCE = 1000
 _DATABASE = "waferscreen.sqlite"
 
 
@@ -42,16 +39,16 @@ def back_up(service: Service, caller: Caller, folder: Path) -> Copied:
     """A file is stored before the row that names it, so every file of the snapshot is there to be copied."""
     caller.require("administer")
     with service.database.reading() as connection:
-        if not _has_products(connection):
+        if not find_row(connection, tables.products):
             raise ConflictError("The database is empty; check WAFERSCREEN_DATABASE_URL and WAFERSCREEN_DATA_DIR.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     snapshot, kept = folder / _SNAPSHOTS.replace("*", f"{tables.now():%Y%m%dT%H%M%S.%fZ}"), DiskFiles(folder / "files")
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as name:
         scratch = Path(name)
-        with _embedded(scratch) as copy:
+        with embedded(scratch) as copy:
             with service.database.reading() as source, copy.writing() as target:
-                _copy_tables(source, target)
-            wafers, needed = _contents(copy)
+                copy_tables(source, target)
+            wafers, needed = contents(copy)
         lacking = [sha256 for sha256 in needed if not kept.path(sha256).exists()]
         damaged = _copy_files(service.files, kept, lacking, scratch)
         flush_to_disk(scratch / _DATABASE)
@@ -69,13 +66,13 @@ def restore(service: Service, caller: Caller, backup: Path) -> Copied:
     with tempfile.TemporaryDirectory(dir=service.settings.data_dir, prefix=".restore-") as name:
         scratch = Path(name)
         shutil.copyfile(snapshot, scratch / _DATABASE)
-        with _opened_snapshot(scratch, snapshot) as copy:
-            wafers, needed = _contents(copy)
+        with opened_snapshot(scratch, snapshot) as copy:
+            wafers, needed = contents(copy)
             damaged = _copy_files(DiskFiles(snapshot.parent / "files"), service.files, needed, scratch)
             with copy.reading() as source, service.database.writing() as target:
                 _check_unused(target)
-                _copy_tables(source, target)
-                _advance_counters(target)
+                copy_tables(source, target)
+                advance_counters(target)
                 audit.record(target, caller, "backup.restore", None, snapshot=snapshot.name)
     return Copied(snapshot, wafers, len(needed) - len(damaged), damaged)
 
@@ -83,7 +80,7 @@ def restore(service: Service, caller: Caller, backup: Path) -> Copied:
 def repair_files(service: Service, caller: Caller, backup: Path) -> Copied:
     """Check every file that the live database names, and put back those that are missing or damaged."""
     caller.require("administer")
-    snapshot, (wafers, needed) = _snapshot(backup), _contents(service.database)
+    snapshot, (wafers, needed) = _snapshot(backup), contents(service.database)
     bad = [sha256 for sha256 in needed if not _is_sound(service.files, sha256)]
     with tempfile.TemporaryDirectory(dir=service.settings.data_dir, prefix=".restore-") as scratch:
         damaged = _copy_files(DiskFiles(snapshot.parent / "files"), service.files, bad, Path(scratch))
@@ -97,62 +94,9 @@ def _snapshot(backup: Path) -> Path:
     return found
 
 
-@contextmanager
-def _embedded(folder: Path) -> Iterator[Database]:
-    """At the current schema, however old the file is. Closing it folds its log into the one file."""
-    database = Database(None, folder)
-    try:
-        migrate(database)
-        yield database
-    finally:
-        database.engine.dispose()
-
-
-@contextmanager
-def _opened_snapshot(scratch: Path, snapshot: Path) -> Iterator[Database]:
-    database, is_sound = Database(None, scratch), False
-    with suppress(sa.exc.DatabaseError, UnavailableError), database.reading() as connection:
-        is_sound = connection.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok" and _has_products(connection)
-    database.engine.dispose()
-    if not is_sound:
-        raise InputError(f"{snapshot} is damaged, or is not a backup; name an earlier snapshot.")
-    with _embedded(scratch) as migrated:
-        yield migrated
-
-
-def _has_products(connection: sa.Connection) -> bool:
-    return connection.scalar(sa.select(tables.products.c.name).limit(1)) is not None
-
-
-def _check_unused(connection: sa.Connection) -> None:
-    if _has_products(connection):
+def _check_unused(connection: Connection) -> None:
+    if find_row(connection, tables.products):
         raise ConflictError("The database already has products. Restore to a new one, or repair with --files-only.")
-
-
-def _contents(database: Database) -> tuple[int, Sequence[str]]:
-    """How many wafers there are, and the files that they and the models need."""
-    files = sa.union(sa.select(tables.submission_files.c.sha256), sa.select(tables.models.c.sha256))
-    with database.reading() as connection:
-        return connection.execute(sa.func.count(tables.wafers.c.id)).scalar_one(), connection.scalars(files).all()
-
-
-def _copy_tables(source: sa.Connection, target: sa.Connection) -> None:
-    """What a new installation holds, its secret and its first key, gives way."""
-    for table in tables.metadata.sorted_tables:
-        target.execute(table.delete())
-        for rows in source.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE)).mappings().partitions():
-            target.execute(table.insert(), [dict(row) for row in rows])
-
-
-def _advance_counters(connection: sa.Connection) -> None:
-    """The change feed goes on from the clock, so that a reader who is ahead of the backup still gets every change."""
-    connection.execute(tables.installation.update().values(last_sequence=time.time_ns() // 1_000_000))
-    if connection.dialect.name != "postgresql":
-        return
-    for table in tables.metadata.sorted_tables:
-        if (column := table.autoincrement_column) is not None:
-            sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
-            connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))
 
 
 def _copy_files(source: Files, target: Files, sha256s: Sequence[str], scratch: Path) -> list[str]:

@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from waferscreen.ingest.draft import Basis, draft_revision
+from waferscreen.ingest.draft import draft_revision
 from waferscreen.results.wafers import WaferState
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import Shipping
 from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store.bundles import Bundles
-from waferscreen.store.history import StoredModel
+from waferscreen.store.history import Basis
 from waferscreen.store.measurements import Measurements
+from waferscreen.store.products import StoredModel
 from waferscreen_model.errors import InputError
 
 _IDS = ("lot_key", "wf_key", "die_x", "die_y", "part_id")

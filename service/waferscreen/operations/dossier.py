@@ -5,6 +5,7 @@ import math
 import shutil
 import tempfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib.metadata import version
@@ -13,15 +14,14 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-import sqlalchemy as sa
 
 from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError, UnavailableError
-from waferscreen.ingest.draft import Basis, draft_revision
+from waferscreen.ingest.draft import draft_revision
 from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.tables import write_table
 from waferscreen.records import Record, Signed
-from waferscreen.results.failures import Failure, select_failures
+from waferscreen.results.failures import Failure
 from waferscreen.results.maps import IssuedMap
 from waferscreen.results.wafers import RevisionRecord, WaferState, find_wafer, list_revisions, load_state
 from waferscreen.runtime.service import Service
@@ -29,10 +29,12 @@ from waferscreen.runtime.settings import MEGABYTE
 from waferscreen.screening.shipping import Disposition
 from waferscreen.store.bundles import Bundles
 from waferscreen.store.database import Row
-from waferscreen.store.history import Piece, Revision, StoredFile
+from waferscreen.store.failures import failures_of_die
+from waferscreen.store.history import Basis, Piece, Revision, StoredFile
 from waferscreen.store.measurements import Measurements
+from waferscreen.store.rows import find_row, find_rows
 from waferscreen.store.search import DieFilter, find_dies
-from waferscreen.store.tables import activations, failures, issued_maps, submissions
+from waferscreen.store.tables import activations, issued_maps, submissions
 from waferscreen_model.bundle.runtime import RuntimeName
 from waferscreen_model.errors import InputError
 
@@ -119,18 +121,21 @@ class _Export:
     def write(self, caller: Caller, history: list[RevisionRecord]) -> Dossier:
         state = self._state(caller, history[-1].number)
         revision, result = state.revision, state.table.slice(self.die.row, 1).to_pylist()[0]
-        this_die = (failures.c.wafer_id == self.die.wafer_id) & (failures.c.die_row == self.die.row)
+        with self.service.database.reading() as connection:
+            activated = self._so_far(find_rows(connection, activations, model_id=revision.model.id))
+            confirmed = self._so_far(failures_of_die(connection, self.die.wafer_id, self.die.row))
+            issued = self._so_far(find_rows(connection, issued_maps, wafer_id=self.die.wafer_id))
         dossier = Dossier(
             as_of=self.as_of,
             product=state.record.product,
             die=result,
             reproduced=self._reproduce(revision, result),
             revisions=history,
-            model_activations=list(map(Signed.of, self._rows(activations, model_id=revision.model.id))),
+            model_activations=list(map(Signed.of, activated)),
             inputs=[self._input(number, piece) for number, piece in enumerate(revision.pieces, 1)],
             dispositions=[made for made in state.dispositions if made.die_row in (None, self.die.row)],
-            failures=list(map(Failure.of, self._so_far(failures, select_failures(this_die)))),
-            issued_maps=list(map(self._map, self._rows(issued_maps, wafer_id=self.die.wafer_id))),
+            failures=list(map(Failure.of, confirmed)),
+            issued_maps=list(map(self._map, issued)),
         )
         (self.folder / "recipe.json").write_bytes(revision.recipe.recipe.model_dump_json(indent=1).encode())
         (self.folder / "dossier.json").write_bytes(dossier.model_dump_json(indent=1).encode())
@@ -167,7 +172,8 @@ class _Export:
         for path, file in paths.items():
             with self.service.files.fetch(file.sha256) as source:
                 shutil.copyfile(source, self.folder / path)
-        (submission,) = self._rows(submissions, id=piece.submission_id)
+        with self.service.database.reading() as connection:
+            submission = find_row(connection, submissions, id=piece.submission_id)
         return Input.of(submission, submission_id=piece.submission_id, files=paths)
 
     def _map(self, issued: Row) -> DossierMap:
@@ -179,9 +185,5 @@ class _Export:
         good = np.unpackbits(np.frombuffer(issued.good, np.uint8), count=self.die.row + 1)
         return DossierMap.of(issued, path=path, die_is_good=bool(good[-1]))
 
-    def _rows(self, table: sa.Table, **equal: object) -> list[Row]:
-        return self._so_far(table, table.select().filter_by(**equal))
-
-    def _so_far(self, table: sa.Table, query: sa.Select[Any]) -> list[Row]:
-        with self.service.database.reading() as connection:
-            return list(connection.execute(query.where(table.c.created_at <= self.as_of).order_by(table.c.id)))
+    def _so_far(self, rows: Sequence[Row]) -> list[Row]:
+        return [row for row in rows if row.created_at <= self.as_of]

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.access.callers import Caller
-from waferscreen.operations.choice import LotChoice
 from waferscreen.operations.training_set import Material, StoredWafers, gather
-from waferscreen.products.catalog import current_method
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
+from waferscreen.store.choice import LotChoice
+from waferscreen.store.products import current_method
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import InputError
 from waferscreen_model.training.recalibration import recalibrate

@@ -7,21 +7,20 @@ from functools import partial
 from itertools import chain
 
 import pyarrow as pa
-import sqlalchemy as sa
 
 from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError
-from waferscreen.operations.choice import LotChoice, chosen_lots
 from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
-from waferscreen.products.catalog import current_method, current_recipe, find_product
-from waferscreen.products.models import stored_model
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
-from waferscreen.store.history import StoredModel
-from waferscreen.store.tables import failures
+from waferscreen.store.choice import LotChoice, chosen_lots
+from waferscreen.store.database import Connection
+from waferscreen.store.failures import failed_dies
+from waferscreen.store.products import StoredModel, current_method, find_product, find_recipe, stored_model
+from waferscreen.store.rows import find_rows
 from waferscreen_model.errors import InputError
 from waferscreen_model.parallel import in_parallel
 
@@ -85,11 +84,11 @@ def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | 
     return compare_on_cluster(scheduler, service.settings, lots)
 
 
-def _model_and_recipe(connection: sa.Connection, product: str, candidate: Candidate) -> tuple[StoredModel, Recipe]:
+def _model_and_recipe(connection: Connection, product: str, candidate: Candidate) -> tuple[StoredModel, Recipe]:
     find_product(connection, product)
     version = candidate.model_version
     model = stored_model(connection, product, version) if version else current_method(connection, product).model
-    return model, candidate.recipe or current_recipe(connection, product).recipe
+    return model, candidate.recipe or find_recipe(connection, product=product).recipe
 
 
 def _cases(
@@ -98,13 +97,12 @@ def _cases(
     """A short snapshot for each lot, since one that lasted for hours would hold up the database's own cleaning."""
     with service.database.reading() as connection:
         states = [load_state(connection, find_wafer(connection, caller, "read results", one)) for one in wafer_ids]
-        query = sa.select(*failures.c["wafer_id", "die_row"]).distinct().where(failures.c.wafer_id.in_(wafer_ids))
-        confirmed = connection.execute(query).all()
-        positions = connection.scalar(sa.select(tables.lots.c.zpat_positions).filter_by(id=states[0].record.lot_id))
+        (lot,) = find_rows(connection, tables.lots, id=states[0].record.lot_id)
+        confirmed, positions = failed_dies(connection, lot_id=lot.id), lot.zpat_positions
     # Only a closed lot has Z-PAT positions. They are found again if the candidate has another limit for them.
     if positions is not None and states[0].revision.recipe.recipe.limits.zpat_share != recipe.limits.zpat_share:
         positions = zpat_positions(recipe, (state.revision.results for state in states))
     return [
-        Case(state, [row for wafer_id, row in confirmed if wafer_id == state.record.id], model, recipe, positions)
+        Case(state, [die.die_row for die in confirmed if die.wafer_id == state.record.id], model, recipe, positions)
         for state in states
     ]

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.access.callers import Caller
-from waferscreen.operations.choice import LotChoice
 from waferscreen.operations.recalibration import Learned
 from waferscreen.operations.training_set import StoredWafers, gather
-from waferscreen.products.catalog import current_method
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
+from waferscreen.store.choice import LotChoice
+from waferscreen.store.products import current_method
 from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.model import Aliases, Model

@@ -5,17 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-import sqlalchemy as sa
-
-from waferscreen.operations.choice import LotChoice, chosen_lots
-from waferscreen.products.catalog import Method, current_method
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import WITHHELD
+from waferscreen.store.choice import LotChoice, chosen_lots
+from waferscreen.store.failures import failed_dies
 from waferscreen.store.history import load_revision
-from waferscreen.store.tables import failures, wafers
+from waferscreen.store.products import Method, current_method
 from waferscreen_model.wafer import Wafer
-
-_SOUND = wafers.c.status.not_in(WITHHELD)
 
 
 @dataclass(frozen=True)
@@ -35,16 +31,15 @@ class Material:
 
 
 def gather(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> Material:
-    confirmed = sa.select(*failures.c["wafer_id", "die_row"], _SOUND.label("sound")).distinct().join(wafers)
-    confirmed = confirmed.where(wafers.c.product == choice.product).order_by(*failures.c["wafer_id", "die_row"])
     with service.database.reading() as connection:
         method = current_method(connection, choice.product)
-        lots = chosen_lots(connection, choice, _SOUND, wafers.c.lot_key.not_in(but_lots))
-        dies = connection.execute(confirmed).all()
+        lots = chosen_lots(connection, choice, lambda one: one.status not in WITHHELD and one.lot_key not in but_lots)
+        dies = failed_dies(connection, product=choice.product)
     rows: dict[int, list[int]] = {}
-    for die in filter(lambda die: die.sound, dies):
-        rows.setdefault(die.wafer_id, []).append(die.die_row)
-    return Material(method, lots, rows, sum(not die.sound for die in dies))
+    for die in dies:
+        if die.status not in WITHHELD:
+            rows.setdefault(die.wafer_id, []).append(die.die_row)
+    return Material(method, lots, rows, sum(die.status in WITHHELD for die in dies))
 
 
 @dataclass(frozen=True)

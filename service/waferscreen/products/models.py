@@ -4,21 +4,20 @@ from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 
-import sqlalchemy as sa
-
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError, NotFoundError
-from waferscreen.products.catalog import current_recipe, find_product
 from waferscreen.products.recipes import append_recipe, revise_recipe
 from waferscreen.records import Record, Signed
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
 from waferscreen.store.bundles import pack, unpack
-from waferscreen.store.database import insert_new
+from waferscreen.store.database import Connection
 from waferscreen.store.files import sha256_of
-from waferscreen.store.history import StoredModel, find_model
-from waferscreen.store.tables import activations, current_revisions, models, products, revisions, wafers
+from waferscreen.store.lots import yield_rows
+from waferscreen.store.products import StoredModel, activation_rows, find_product, find_recipe, model_rows, stored_model
+from waferscreen.store.rows import Scope, insert_new, insert_row, update_rows
+from waferscreen.store.tables import activations, models, products
 from waferscreen_model.bundle.manifest import Manifest, check_product_name
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.model import Model
@@ -69,15 +68,15 @@ def upload_model(service: Service, caller: Caller, source: Path, product: str | 
     service.bundles.keep(sha256, model)
     with service.database.writing() as connection:
         _register(connection, caller, model, sha256)
-        return _versions(connection, models.c.product == manifest.product, models.c.version == manifest.version)[0]
+        return _versions(connection, product=manifest.product, version=manifest.version)[0]
 
 
 def list_models(service: Service, caller: Caller, product: str | None = None) -> list[ModelVersion]:
-    caller.require("read results", product)
+    scope = caller.scope("read results", product)
     with service.database.reading() as connection:
         if product is not None:
             find_product(connection, product)
-        return _versions(connection, caller.scope(models.c.product, product))
+        return _versions(connection, scope)
 
 
 def activate(
@@ -90,9 +89,9 @@ def activate(
         if find_product(connection, product, lock=True).model_version != version:
             _swap(connection, caller, model, rollback=False)
         if advisory_only is not None:
-            recipe = current_recipe(connection, product).recipe
+            recipe = find_recipe(connection, product=product).recipe
             revise_recipe(connection, caller, product, recipe.model_copy(update={"advisory_only": advisory_only}))
-        return _versions(connection, models.c.id == model.id)[0]
+        return _versions(connection, id=model.id)[0]
 
 
 def roll_back(service: Service, caller: Caller, product: str) -> ModelVersion:
@@ -109,16 +108,15 @@ def roll_back(service: Service, caller: Caller, product: str) -> ModelVersion:
         if find_product(connection, product, lock=True).model_version != stack[-1]:
             raise ConflictError(f"The model of product {product} has just been changed by someone else.")
         _swap(connection, caller, model, rollback=True)
-        return _versions(connection, models.c.id == model.id)[0]
+        return _versions(connection, id=model.id)[0]
 
 
 def list_activations(service: Service, caller: Caller, product: str) -> list[Activation]:
     """Newest first."""
     caller.require("read results", product)
-    query = sa.select(activations, models.c.version).join(models).where(models.c.product == product)
     with service.database.reading() as connection:
         find_product(connection, product)
-        return [Activation.of(row) for row in connection.execute(query.order_by(activations.c.id.desc()))]
+        return [Activation.of(row) for row in activation_rows(connection, product)]
 
 
 def get_manifest(service: Service, caller: Caller, product: str, version: str) -> Manifest:
@@ -136,27 +134,10 @@ def training_report(service: Service, caller: Caller, product: str, version: str
 def realized_yield(service: Service, caller: Caller, product: str, limit: int = 500) -> list[LotYield]:
     """The latest lots, oldest first."""
     caller.require("read results", product)
-    scored = revisions.c.passed + revisions.c.screened
-    group = (wafers.c.lot_id, wafers.c.lot_key, models.c.version.label("model_version"), revisions.c.target_yield)
-    received_at = sa.func.min(wafers.c.received_at).label("received_at")
-    screened = sa.func.sum(revisions.c.summary["screen_rate"].as_float() * scored).label("screened")
-    query = (
-        sa.select(*group, received_at, screened, sa.func.sum(scored).label("scored"))
-        .select_from(current_revisions.join(models))
-        .where(wafers.c.product == product, scored > 0)
-        .group_by(*group)
-    )
     with service.database.reading() as connection:
         find_product(connection, product)
-        rows = connection.execute(query.order_by(received_at.desc()).limit(limit)).all()
+        rows = yield_rows(connection, product, limit)
     return [LotYield.of(row, realized_yield=1 - (row.screened or 0) / row.scored) for row in reversed(rows)]
-
-
-def stored_model(connection: sa.Connection, product: str, version: str) -> StoredModel:
-    model = find_model(connection, models.c.product == product, models.c.version == version)
-    if model is None:
-        raise NotFoundError(f"Product {product} has no model {version}.")
-    return model
 
 
 def _readable_model(service: Service, caller: Caller, product: str, version: str) -> StoredModel:
@@ -171,7 +152,7 @@ def _check_product(found: str, expected: str | None) -> None:
     check_product_name(found)
 
 
-def _register(connection: sa.Connection, caller: Caller, model: Model, sha256: str) -> None:
+def _register(connection: Connection, caller: Caller, model: Model, sha256: str) -> None:
     manifest = model.manifest
     if insert_new(connection, products, name=manifest.product, recipe_version=1):
         append_recipe(connection, caller, manifest.product, 1, Recipe())
@@ -183,21 +164,20 @@ def _register(connection: sa.Connection, caller: Caller, model: Model, sha256: s
 
 def _checked_and_warm(service: Service, product: str, version: str) -> StoredModel:
     with service.database.reading() as connection:
-        stored, recipe = stored_model(connection, product, version), current_recipe(connection, product).recipe
+        stored, recipe = stored_model(connection, product, version), find_recipe(connection, product=product).recipe
     model = service.bundles.load(stored)
     if recipe.target_yield is not None:
         model.threshold(recipe.target_yield)
     return stored
 
 
-def _swap(connection: sa.Connection, caller: Caller, model: StoredModel, rollback: bool) -> None:
-    connection.execute(products.update().where(products.c.name == model.product).values(model_version=model.version))
-    connection.execute(activations.insert().values(model_id=model.id, rollback=rollback, created_by=caller.name))
-    audit.record(
-        connection, caller, f"model.{'rollback' if rollback else 'activate'}", model.product, version=model.version
-    )
+def _swap(connection: Connection, caller: Caller, model: StoredModel, rollback: bool) -> None:
+    update_rows(connection, products, {"model_version": model.version}, name=model.product)
+    insert_row(connection, activations, model_id=model.id, rollback=rollback, created_by=caller.name)
+    action = "model.rollback" if rollback else "model.activate"
+    audit.record(connection, caller, action, model.product, version=model.version)
 
 
-def _versions(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[ModelVersion]:
-    query = sa.select(models, products.c.model_version).join(products).where(*conditions).order_by(models.c.id.desc())
-    return [ModelVersion.of(row, active=row.version == row.model_version) for row in connection.execute(query)]
+def _versions(connection: Connection, scope: Scope = None, **equal: object) -> list[ModelVersion]:
+    rows = model_rows(connection, scope, **equal)
+    return [ModelVersion.of(row, active=row.version == row.model_version) for row in rows]

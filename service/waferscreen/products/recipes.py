@@ -1,15 +1,16 @@
 """Each product's recipe, in numbered versions that are never changed."""
 
-import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.products.catalog import active_model, current_recipe, find_product
 from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.records import Signed
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
+from waferscreen.store.database import Connection
+from waferscreen.store.products import find_models, find_product, find_recipe
+from waferscreen.store.rows import find_row, find_rows, insert_row, update_rows
 from waferscreen.store.tables import products, recipes
 from waferscreen_model.errors import InputError
 
@@ -25,8 +26,7 @@ def list_recipes(service: Service, caller: Caller, product: str) -> list[RecipeV
     caller.require("read results", product)
     with service.database.reading() as connection:
         find_product(connection, product)
-        query = recipes.select().where(recipes.c.product == product).order_by(recipes.c.version.desc())
-        return [RecipeVersion.of(row) for row in connection.execute(query)]
+        return [RecipeVersion.of(row) for row in reversed(find_rows(connection, recipes, product=product))]
 
 
 def set_recipe(service: Service, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
@@ -38,27 +38,25 @@ def set_recipe(service: Service, caller: Caller, product: str, recipe: Recipe) -
     except PydanticSerializationError:
         raise InputError("A name in the recipe is not valid Unicode.") from None
     with service.database.reading() as connection:
-        model = active_model(connection, product)
-    if model and recipe.target_yield is not None:
-        service.bundles.load(model).threshold(recipe.target_yield)
+        active = find_models(connection, active=True, product=product)
+    if active and recipe.target_yield is not None:
+        service.bundles.load(active[0]).threshold(recipe.target_yield)
     with service.database.writing() as connection:
         find_product(connection, product, lock=True)
         return revise_recipe(connection, caller, product, recipe)
 
 
-def revise_recipe(connection: sa.Connection, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
+def revise_recipe(connection: Connection, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
     """The product must be locked. An unchanged recipe makes no new version."""
-    current = current_recipe(connection, product)
+    current = find_recipe(connection, product=product)
     if current.recipe == recipe:
-        return RecipeVersion.of(connection.execute(recipes.select().where(recipes.c.id == current.id)).one())
+        return RecipeVersion.of(find_row(connection, recipes, id=current.id))
     return append_recipe(connection, caller, product, current.version + 1, recipe)
 
 
-def append_recipe(
-    connection: sa.Connection, caller: Caller, product: str, version: int, recipe: Recipe
-) -> RecipeVersion:
+def append_recipe(connection: Connection, caller: Caller, product: str, version: int, recipe: Recipe) -> RecipeVersion:
     values = {"product": product, "version": version, "recipe": recipe.model_dump(mode="json")}
-    row = connection.execute(recipes.insert().values(**values, created_by=caller.name).returning(recipes)).one()
-    connection.execute(products.update().where(products.c.name == product).values(recipe_version=version))
+    recipe_id = insert_row(connection, recipes, **values, created_by=caller.name)
+    update_rows(connection, products, {"recipe_version": version}, name=product)
     audit.record(connection, caller, "recipe.set", product, version=version)
-    return RecipeVersion.of(row)
+    return RecipeVersion.of(find_row(connection, recipes, id=recipe_id))

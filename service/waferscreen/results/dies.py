@@ -10,14 +10,15 @@ from pydantic import TypeAdapter
 
 from waferscreen.access.callers import Caller
 from waferscreen.records import Page, Record
-from waferscreen.results.failures import Failure, select_failures
+from waferscreen.results.failures import Failure
 from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import integers
 from waferscreen.screening.shipping import Disposition, Status
+from waferscreen.store.failures import failures_of_die
 from waferscreen.store.paging import Paging, cursor_at
 from waferscreen.store.search import DieFilter, Place, find_dies
-from waferscreen.store.tables import DIE_ORDER, failures
+from waferscreen.store.tables import DIE_ORDER
 from waferscreen_model.wafer import ABSENT
 
 _PLACE: TypeAdapter[Place] = TypeAdapter(Place)
@@ -100,9 +101,7 @@ def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDet
         state.check_row(row)
         states = (load_state(connection, state.record, number) for number in range(1, state.revision.number + 1))
         history = [_as_stored(one, row) for one in states if row < len(one.table)]
-        confirmed = connection.execute(
-            select_failures(failures.c.wafer_id == wafer_id, failures.c.die_row == row)
-        ).all()
+        confirmed = failures_of_die(connection, wafer_id, row)
     die, *neighbours = state.table.take([row, *_neighbours(state.table, row)]).to_pylist()
     return DieDetail(
         wafer=state.record,

@@ -9,12 +9,13 @@ from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError
 from waferscreen.records import Comment
-from waferscreen.results.publishing import count_turned_bad, lock_wafer, publish
-from waferscreen.results.wafers import WaferState, find_wafer, load_dispositions
+from waferscreen.results.wafers import WaferState, find_wafer, load_dispositions, lock_wafer
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHHELD, Action, Disposition
+from waferscreen.store.changes import count_turned_bad, publish
 from waferscreen.store.current import update_ships
+from waferscreen.store.rows import find_row, insert_row, update_rows
 from waferscreen.store.tables import dispositions, wafers
 
 
@@ -34,11 +35,10 @@ def dispose(
         before = lock_wafer(connection, caller, "decide", wafer_id)
         _check(before, row, request)
         values = dict(request) | {"wafer_id": wafer_id, "die_row": row, "revision": before.revision.number}
-        inserted = dispositions.insert().values(**values, created_by=caller.name).returning(dispositions)
-        made = Disposition.of(connection.execute(inserted).one())
+        made_id = insert_row(connection, dispositions, **values, created_by=caller.name)
+        made = Disposition.of(find_row(connection, dispositions, id=made_id))
         after = replace(before, dispositions=[*before.dispositions, made]).shipping
-        standing = {"status": after.status, "shipped": int(after.ships.sum())}
-        connection.execute(wafers.update().where(wafers.c.id == wafer_id), standing)
+        update_rows(connection, wafers, {"status": after.status, "shipped": int(after.ships.sum())}, id=wafer_id)
         update_ships(connection, wafer_id, before.shipping.ships, after.ships)
         turned_bad = count_turned_bad(connection, wafer_id, before.shipping.ships, after.ships)
         subject = "wafer" if row is None else "die"
@@ -51,9 +51,8 @@ def dispose(
 def list_dispositions(service: Service, caller: Caller, wafer_id: int) -> list[Disposition]:
     """Oldest first, the wafer's and its dies'."""
     with service.database.reading() as connection:
-        return load_dispositions(
-            connection, wafer_id, find_wafer(connection, caller, "read results", wafer_id).revision
-        )
+        wafer = find_wafer(connection, caller, "read results", wafer_id)
+        return load_dispositions(connection, wafer_id, wafer.revision)
 
 
 def _check(state: WaferState, row: int | None, request: DispositionRequest) -> None:

@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.products.catalog import current_recipe, find_product
 from waferscreen.readers.options import UPLOAD_LIMITS
 from waferscreen.readers.reading import Upload, estimate_bytes, read
 from waferscreen.records import Comment, Page, Record, Signed
-from waferscreen.results.publishing import count_turned_bad
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
-from waferscreen.store.database import Query, insert_new
-from waferscreen.store.paging import Paging, descending_page
+from waferscreen.store.changes import count_turned_bad
+from waferscreen.store.database import Connection
+from waferscreen.store.failures import failure_page
+from waferscreen.store.paging import Paging
+from waferscreen.store.products import find_product, find_recipe
+from waferscreen.store.rows import insert_new
 from waferscreen.store.search import DieFilter, find_dies
-from waferscreen.store.tables import dies, failures, wafers
+from waferscreen.store.tables import failures
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
@@ -65,7 +66,7 @@ def record_failures(
     caller.require("decide", product)
     with service.database.reading() as connection:
         find_product(connection, product)
-        options = current_recipe(connection, product).recipe.read_options()
+        options = find_recipe(connection, product=product).recipe.read_options()
     options = replace(options, needs_tests=False, limits=replace(UPLOAD_LIMITS, dies=MAX_FAILURES_PER_FILE))
     rows: dict[int, list[int]] = {}
     with service.admission.work(estimate_bytes(uploads, options)), service.database.reading() as connection:
@@ -81,18 +82,8 @@ def list_failures(service: Service, caller: Caller, product: str, paging: Paging
     caller.require("read results", product)
     with service.database.reading() as connection:
         find_product(connection, product)
-        query = select_failures(wafers.c.product == product)
-        rows, cursor = descending_page(connection, query, [failures.c.id], audit.ID_PLACE, paging)
+        rows, cursor = failure_page(connection, product, paging)
     return Page(items=[Failure.of(row) for row in rows], next_cursor=cursor)
-
-
-def select_failures(*conditions: sa.ColumnElement[bool]) -> Query:
-    same_die = (dies.c.wafer_id == failures.c.wafer_id) & (dies.c.die_row == failures.c.die_row)
-    return (
-        sa.select(failures, *wafers.c["product", "lot_key", "wf_key"], *dies.c["die_x", "die_y", "part_id", "decision"])
-        .select_from(failures.join(wafers).join(dies, same_die))
-        .where(*conditions)
-    )
 
 
 def _filters(product: str, listed: Wafer) -> Iterator[DieFilter]:
@@ -107,7 +98,7 @@ def _filters(product: str, listed: Wafer) -> Iterator[DieFilter]:
             raise InputError(f"{listed.name} lists a die with neither coordinates nor a part id.")
 
 
-def _the_die(connection: sa.Connection, wanted: DieFilter) -> dict[str, Any]:
+def _the_die(connection: Connection, wanted: DieFilter) -> dict[str, Any]:
     found = find_dies(connection, wanted, None, None, limit=2)
     if len(found) == 1:
         return found[0]

@@ -13,11 +13,11 @@ from waferscreen.outputs.inkmaps import WaferMap
 from waferscreen.outputs.tables import table_bytes
 from waferscreen.outputs.wafer_files import INK_MAPS, MAP_FORMATS, SUFFIXES, Format, map_bytes, map_formats
 from waferscreen.records import Signed
-from waferscreen.results.publishing import lock_wafer
-from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
+from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state, lock_wafer
 from waferscreen.runtime.service import Service
-from waferscreen.store.database import insert_new
+from waferscreen.store.rows import insert_new
 from waferscreen.store.tables import issued_maps
+from waferscreen.store.wafers import issued_map_rows
 
 
 class IssuedMap(Signed):
@@ -53,11 +53,9 @@ def wafer_file(service: Service, caller: Caller, wafer_id: int, kind: Format) ->
 
 def list_issued_maps(service: Service, caller: Caller, wafer_id: int) -> list[IssuedMap]:
     """Oldest first; each at the first time that it was fetched."""
-    query = issued_maps.select().with_only_columns(*(issued_maps.c[name] for name in IssuedMap.model_fields))
     with service.database.reading() as connection:
         find_wafer(connection, caller, "read results", wafer_id)
-        rows = connection.execute(query.where(issued_maps.c.wafer_id == wafer_id).order_by(issued_maps.c.id))
-        return [IssuedMap.of(row) for row in rows]
+        return [IssuedMap.of(row) for row in issued_map_rows(connection, wafer_id)]
 
 
 def _issue(service: Service, caller: Caller, wafer_id: int, kind: Format) -> WaferFile:

@@ -8,8 +8,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import sqlalchemy as sa
-from pydantic import TypeAdapter, computed_field
+from pydantic import computed_field
 
 from waferscreen.access.callers import Caller, Permission
 from waferscreen.errors import NotFoundError
@@ -18,15 +17,16 @@ from waferscreen.records import Listing, Page, Record, Signed
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import Disposition, Shipping, Status
 from waferscreen.screening.summary import WaferSummary
-from waferscreen.store.database import Query, Row
+from waferscreen.store.changes import lock_lot
+from waferscreen.store.database import Connection, Row
 from waferscreen.store.history import Revision, load_revision
-from waferscreen.store.paging import Paging, descending_page
-from waferscreen.store.search import Int32
-from waferscreen.store.tables import current_revisions, dispositions, models, pieces, recipes, revisions, wafers
+from waferscreen.store.paging import Paging
+from waferscreen.store.rows import find_rows
+from waferscreen.store.tables import dispositions
+from waferscreen.store.wafers import changed_wafers, revision_rows, wafer_page, wafer_row
 from waferscreen_model.wafer import Setup
 
 Cause = Literal["submission", "rescore", "lot closed"]
-_TIME_PLACE = TypeAdapter(tuple[datetime, Int32])
 
 
 class WaferChange(Record):
@@ -121,66 +121,48 @@ def get_state(service: Service, caller: Caller, wafer_id: int, revision: int | N
 
 def list_wafers(service: Service, caller: Caller, paging: Paging, **equal: str | None) -> Page[WaferRecord]:
     """Newest first. `equal` takes product, lot_key, wf_key and status."""
-    caller.require("read results", equal.get("product"))
-    wanted = (wafers.c[name] == value for name, value in equal.items() if value is not None)
-    query = select_wafers(caller.scope(wafers.c.product), *wanted)
     with service.database.reading() as connection:
-        rows, cursor = descending_page(connection, query, [wafers.c.scored_at, wafers.c.id], _TIME_PLACE, paging)
+        rows, cursor = wafer_page(connection, caller.scope("read results", equal.get("product")), paging, **equal)
     return Page(items=[wafer_record(row) for row in rows], next_cursor=cursor)
 
 
 def list_changes(service: Service, caller: Caller, after: int, product: str | None, limit: int) -> Changes:
     """Sequence numbers are drawn in commit order, so a reader who goes on from `next_after` misses nothing."""
-    caller.require("collect maps", product)
-    query = select_wafers(caller.scope(wafers.c.product, product), wafers.c.sequence > after)
     with service.database.reading() as connection:
-        rows = connection.execute(query.order_by(wafers.c.sequence).limit(limit)).all()
+        rows = changed_wafers(connection, caller.scope("collect maps", product), after, limit)
     items = [WaferChange.model_validate(wafer_record(row).model_dump()) for row in rows]
     return Changes(items=items, next_after=items[-1].sequence if items else after)
 
 
 def list_revisions(service: Service, caller: Caller, wafer_id: int) -> list[RevisionRecord]:
     """Oldest first."""
-    last_piece = (pieces.c.wafer_id == revisions.c.wafer_id) & (pieces.c.number == revisions.c.piece_count)
-    query = (
-        sa.select(
-            *(column for column in revisions.c if column is not revisions.c.results),
-            models.c.version.label("model_version"),
-            recipes.c.version.label("recipe_version"),
-            pieces.c.submission_id,
-        )
-        .select_from(
-            revisions.join(models).join(recipes, recipes.c.id == revisions.c.recipe_id).join(pieces, last_piece)
-        )
-        .where(revisions.c.wafer_id == wafer_id)
-    )
     with service.database.reading() as connection:
         find_wafer(connection, caller, "read results", wafer_id)
-        return [RevisionRecord.of(row) for row in connection.execute(query.order_by(revisions.c.number))]
+        return [RevisionRecord.of(row) for row in revision_rows(connection, wafer_id)]
 
 
-def find_wafer(connection: sa.Connection, caller: Caller, permission: Permission, wafer_id: int) -> WaferRecord:
+def find_wafer(connection: Connection, caller: Caller, permission: Permission, wafer_id: int) -> WaferRecord:
     """Another product's wafer is not found, so that its name is not given away."""
     caller.require(permission)
-    row = connection.execute(select_wafers(wafers.c.id == wafer_id, caller.scope(wafers.c.product))).first()
-    if row is None:
+    row = wafer_row(connection, wafer_id)
+    if row is None or not caller.covers(row.product):
         raise NotFoundError(f"There is no wafer with id {wafer_id}.")
     return wafer_record(row)
 
 
-def load_state(connection: sa.Connection, record: WaferRecord, number: int | None = None) -> WaferState:
+def lock_wafer(connection: Connection, caller: Caller, permission: Permission, wafer_id: int) -> WaferState:
+    lock_lot(connection, find_wafer(connection, caller, permission, wafer_id).lot_id)
+    return load_state(connection, find_wafer(connection, caller, permission, wafer_id))
+
+
+def load_state(connection: Connection, record: WaferRecord, number: int | None = None) -> WaferState:
     revision = load_revision(connection, record.id, record.revision if number is None else number)
     return WaferState(record, revision, load_dispositions(connection, record.id, revision.number))
 
 
-def load_dispositions(connection: sa.Connection, wafer_id: int, up_to_revision: int) -> list[Disposition]:
-    query = dispositions.select().where(dispositions.c.wafer_id == wafer_id, dispositions.c.revision <= up_to_revision)
-    return [Disposition.of(row) for row in connection.execute(query.order_by(dispositions.c.id))]
-
-
-def select_wafers(*conditions: sa.ColumnElement[bool]) -> Query:
-    columns = (wafers, *revisions.c["summary", "setup", "located"], recipes.c.version.label("recipe_version"))
-    return sa.select(*columns).select_from(current_revisions.join(recipes)).where(*conditions)
+def load_dispositions(connection: Connection, wafer_id: int, up_to_revision: int) -> list[Disposition]:
+    rows = find_rows(connection, dispositions, wafer_id=wafer_id)
+    return [Disposition.of(row) for row in rows if row.revision <= up_to_revision]
 
 
 def wafer_record(row: Row) -> WaferRecord:

@@ -1,1 +1,1 @@
-"""What is kept: the tables, their queries, and the files."""
+"""Everything that is kept: the tables, all SQL, and the stored files."""

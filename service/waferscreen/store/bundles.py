@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from waferscreen.readers.options import GIB
 from waferscreen.store.files import Files
-from waferscreen.store.history import StoredModel
+from waferscreen.store.products import StoredModel
 from waferscreen_model.bundle.runtime import RuntimeName
 from waferscreen_model.errors import BundleError, LimitError
 from waferscreen_model.scoring.model import Model

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from waferscreen.errors import UnavailableError
 from waferscreen_model.errors import InputError
 
 _log = logging.getLogger(__name__)
 
+Connection: TypeAlias = sa.Connection
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 Query: TypeAlias = sa.Select[*tuple[Any, ...]]
 
@@ -41,6 +41,10 @@ class Database:
         """Committed, durably, when the block ends. On SQLite this takes the one write lock at once."""
         return self._transaction(sqlite_begin="BEGIN IMMEDIATE")
 
+    def ping(self) -> None:
+        with self.reading() as connection:
+            connection.execute(sa.select(1))
+
     @contextmanager
     def _transaction(self, **options: Any) -> Iterator[sa.Connection]:
         driver = self.engine.dialect.loaded_dbapi
@@ -58,13 +62,6 @@ class Database:
                 raise
             _log.error("Database unavailable: %s", str(cause).partition("\n")[0])
             raise UnavailableError("The database is unavailable or its disk is full; try again.") from None
-
-
-def insert_new(connection: sa.Connection, table: sa.Table, **values: Any) -> bool:
-    """Insert unless a unique key is taken, waiting for a concurrent insert to settle. True if the row is ours."""
-    insert = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-    statement = insert.values(values).on_conflict_do_nothing().returning(*table.primary_key)
-    return connection.execute(statement).first() is not None
 
 
 def _is_outage(error: BaseException, driver: Any) -> bool:

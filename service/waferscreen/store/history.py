@@ -5,33 +5,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from waferscreen.errors import NotFoundError
-from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.shipping import Disposition, Shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store import tables
+from waferscreen.store.database import Connection
+from waferscreen.store.products import StoredModel, StoredRecipe, find_models, find_recipe
 from waferscreen_model.wafer import Setup
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    id: int
-    product: str
-    version: str
-    sha256: str
-
-
-@dataclass(frozen=True)
-class StoredRecipe:
-    id: int
-    version: int
-    recipe: Recipe
 
 
 @dataclass(frozen=True)
@@ -79,6 +65,26 @@ class Revision:
         return what_ships(self.results, bool(self.summary.holds), self.holds_since, dispositions)
 
 
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """What was stored when a draft was begun."""
+
+    previous: Revision | None
+    zpat_positions: ZpatPositions | None
+
+    @property
+    def next_number(self) -> int:
+        return self.previous.number + 1 if self.previous else 1
+
+
+class WaferKey(NamedTuple):
+    """Names a wafer within its product. `population` is blank unless the wafer has no ids of its own."""
+
+    lot_key: str
+    wf_key: str
+    population: str
+
+
 def encode_results(results: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, results.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
@@ -86,20 +92,18 @@ def encode_results(results: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def load_revision(connection: sa.Connection, wafer_id: int, number: int | None = None) -> Revision:
+def load_revision(connection: Connection, wafer_id: int, number: int | None = None) -> Revision:
     """The current revision unless `number` names another."""
     revisions = tables.revisions
     query = revisions.select().where(revisions.c.wafer_id == wafer_id).order_by(revisions.c.number.desc()).limit(1)
     row = connection.execute(query if number is None else query.where(revisions.c.number == number)).first()
     if row is None:
         raise NotFoundError(f"Wafer {wafer_id} has no revision {number}.")
-    model = find_model(connection, tables.models.c.id == row.model_id)
-    assert model
     return Revision(
         wafer_id=wafer_id,
         number=row.number,
-        model=model,
-        recipe=load_recipe(connection, tables.recipes.c.id == row.recipe_id),
+        model=find_models(connection, id=row.model_id)[0],
+        recipe=find_recipe(connection, id=row.recipe_id),
         pieces=_pieces(connection, wafer_id, row.piece_count),
         zpat_positions=row.zpat_positions,
         holds_since=row.holds_since,
@@ -111,21 +115,20 @@ def load_revision(connection: sa.Connection, wafer_id: int, number: int | None =
     )
 
 
-def find_model(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> StoredModel | None:
-    row = connection.execute(
-        sa.select(*tables.models.c["id", "product", "version", "sha256"]).where(*conditions)
-    ).first()
-    return StoredModel(*row) if row else None
+def load_bases(connection: Connection, product: str, keys: Sequence[WaferKey]) -> list[Basis]:
+    lots, wafers = tables.lots, tables.wafers
+    rows = connection.execute(
+        sa.select(*lots.c["lot_key", "zpat_positions"], *wafers.c["id", "wf_key", "population"])
+        .select_from(lots.outerjoin(wafers, wafers.c.lot_id == lots.c.id))
+        .where(lots.c.product == product, lots.c.lot_key.in_({key.lot_key for key in keys}))
+    ).all()
+    positions = {row.lot_key: row.zpat_positions for row in rows}
+    ids = {WaferKey(row.lot_key, row.wf_key, row.population): row.id for row in rows}
+    previous = {key: load_revision(connection, ids[key]) for key in keys if key in ids}
+    return [Basis(previous.get(key), positions.get(key.lot_key)) for key in keys]
 
 
-def load_recipe(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> StoredRecipe:
-    """The latest recipe that meets the conditions."""
-    recipes = tables.recipes
-    row = connection.execute(recipes.select().where(*conditions).order_by(recipes.c.version.desc()).limit(1)).one()
-    return StoredRecipe(row.id, row.version, Recipe.model_validate(row.recipe))
-
-
-def _pieces(connection: sa.Connection, wafer_id: int, count: int) -> tuple[Piece, ...]:
+def _pieces(connection: Connection, wafer_id: int, count: int) -> tuple[Piece, ...]:
     pieces, submissions, files = tables.pieces, tables.submissions, tables.submission_files
     rows = connection.execute(
         sa.select(pieces, submissions.c.read_options, *files.c["name", "sha256", "size_bytes"])

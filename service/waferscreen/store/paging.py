@@ -8,8 +8,13 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import to_json
 
-from waferscreen.store.database import Query, Row
+from waferscreen.store.database import Connection, Query, Row
+from waferscreen.store.search import Int32
 from waferscreen_model.errors import InputError
+
+RowPage = tuple[Sequence[Row], str | None]
+"""Some rows, and the cursor of the next ones."""
+ID_PLACE = TypeAdapter(tuple[Int32])
 
 
 class Paging(BaseModel):
@@ -30,13 +35,9 @@ def cursor_at(place: Sequence[Any]) -> str:
 
 
 def descending_page(
-    connection: sa.Connection,
-    query: Query,
-    order: Sequence[sa.Column[Any]],
-    shape: TypeAdapter[Any],
-    paging: Paging,
-) -> tuple[Sequence[Row], str | None]:
-    """The rows after the cursor, and the next cursor. `shape` is the type of a tuple of the `order` columns."""
+    connection: Connection, query: Query, order: Sequence[sa.Column[Any]], shape: TypeAdapter[Any], paging: Paging
+) -> RowPage:
+    """The rows after the cursor. `shape` is the type of a tuple of the `order` columns."""
     if place := paging.place(shape):
         query = query.where(sa.tuple_(*order) < place)
     rows = connection.execute(query.order_by(*map(sa.desc, order)).limit(paging.limit + 1)).all()

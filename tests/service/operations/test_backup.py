@@ -10,12 +10,12 @@ from tests.servers.s3 import S3
 from tests.service.floor import Floor, die_path, first
 from waferscreen.errors import ConflictError, UnavailableError
 from waferscreen.operations.backup import back_up, restore
-from waferscreen.operations.choice import LotChoice
 from waferscreen.operations.replay import Candidate, replay
 from waferscreen.runtime.service import open_service
 from waferscreen.runtime.settings import Settings
 from waferscreen.server.app import create_app
 from waferscreen.store import tables
+from waferscreen.store.choice import LotChoice
 from waferscreen_model.errors import InputError
 
 

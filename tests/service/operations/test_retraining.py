@@ -5,10 +5,10 @@ import pytest
 
 from tests.quick import QUICK, train_quickly
 from tests.service.floor import die_path, first, without_results
-from waferscreen.operations.choice import LotChoice
 from waferscreen.operations.recalibration import recalibrate_stored
 from waferscreen.operations.retraining import retrain, standing_options
 from waferscreen.products.models import activate, upload_model
+from waferscreen.store.choice import LotChoice
 from waferscreen_model.errors import InputError
 from waferscreen_model.training import selection
 from waferscreen_model.wafer import ABSENT

@@ -9,12 +9,13 @@ from waferscreen.ingest import rescore
 from waferscreen.ingest.reply import WaferReceipt
 from waferscreen.records import Listing, Page
 from waferscreen.results import lots
+from waferscreen.store.lots import LotFilter
 from waferscreen.store.paging import Paging
 
 router = APIRouter(prefix="/lots", tags=["lots"])
 
 
-class LotQuery(Paging, lots.LotFilter):
+class LotQuery(Paging, LotFilter):
     model_config = ConfigDict(extra="forbid")
 
 

@@ -1,4 +1,3 @@
-import sqlalchemy as sa
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
@@ -16,8 +15,7 @@ async def health() -> dict[str, str]:
 @router.get("/readyz")
 def readiness(service: TheService) -> dict[str, str]:
     """The database answers. The port opens only after the active models are warm."""
-    with service.database.reading() as connection:
-        connection.execute(sa.select(1))
+    service.database.ping()
     return {"status": "ready"}
 
 

@@ -6,6 +6,7 @@ from waferscreen.ingest import rescore
 from waferscreen.products.catalog import list_products
 from waferscreen.results import lots
 from waferscreen.results.wafers import get_state
+from waferscreen.store.lots import LotFilter
 from waferscreen.store.paging import Paging
 from waferscreen.web.forms import filled, see
 from waferscreen.web.rendering import render
@@ -19,7 +20,7 @@ _LOTS_PER_PAGE = 50
 
 @router.get("/")
 def show_lots(request: Request, service: TheService, caller: TheCaller, cursor: str = "") -> Response:
-    wanted = filled(lots.LotFilter, {name: value.strip() for name, value in request.query_params.items()})
+    wanted = filled(LotFilter, {name: value.strip() for name, value in request.query_params.items()})
     page = lots.list_lots(service, caller, wanted, Paging(limit=_LOTS_PER_PAGE, cursor=cursor))
     return render(request, "lots.html", page=page, products=list_products(service, caller))
 

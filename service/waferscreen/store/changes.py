@@ -1,32 +1,33 @@
-"""What every change to a wafer shares: the lock before it, and the news of it afterwards."""
+"""What every change to a wafer shares: a lock on its lot before it, and an entry in the change feed after it."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import sqlalchemy as sa
 
-from waferscreen.access.callers import Caller, Permission
-from waferscreen.results.wafers import WaferState, find_wafer, load_state
-from waferscreen.store.database import Row
+from waferscreen.store.database import Connection
+from waferscreen.store.rows import insert_new
 from waferscreen.store.tables import installation, issued_maps, lots, now, wafers
 from waferscreen_model.wafer import Mask
 
 _log = logging.getLogger(__name__)
 
 
-def lock_lots(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Sequence[Row]:
-    """A lot's row guards all its wafers, the new ones too. Everyone locks in one order, so nobody deadlocks."""
-    query = lots.select().where(*conditions).order_by(lots.c.product, lots.c.lot_key)
-    return connection.execute(query.with_for_update()).all()
+def lock_lot(connection: Connection, lot_id: int) -> None:
+    """A lot's row guards all its wafers, the new ones too."""
+    connection.execute(sa.select(lots.c.id).where(lots.c.id == lot_id).with_for_update())
 
 
-def lock_wafer(connection: sa.Connection, caller: Caller, permission: Permission, wafer_id: int) -> WaferState:
-    lock_lots(connection, lots.c.id == find_wafer(connection, caller, permission, wafer_id).lot_id)
-    return load_state(connection, find_wafer(connection, caller, permission, wafer_id))
+def lock_lots(connection: Connection, product: str, lot_keys: Collection[str]) -> dict[str, int]:
+    """Add the lots that are new, and return the ids of all. Everyone locks in one order, so nobody deadlocks."""
+    for lot_key in sorted(lot_keys):
+        insert_new(connection, lots, product=product, lot_key=lot_key)
+    query = sa.select(*lots.c["lot_key", "id"]).where(lots.c.product == product, lots.c.lot_key.in_(lot_keys))
+    return {lot.lot_key: lot.id for lot in connection.execute(query.order_by(lots.c.lot_key).with_for_update())}
 
 
-def publish(connection: sa.Connection, wafer_ids: Collection[int]) -> None:
+def publish(connection: Connection, wafer_ids: Collection[int]) -> None:
     """Put wafers on the change feed. Call it last: the counter stays locked until the commit, which keeps the order."""
     if not wafer_ids:
         return
@@ -44,7 +45,7 @@ def publish(connection: sa.Connection, wafer_ids: Collection[int]) -> None:
     )
 
 
-def count_turned_bad(connection: sa.Connection, wafer_id: int, before: Mask, after: Mask) -> int:
+def count_turned_bad(connection: Connection, wafer_id: int, before: Mask, after: Mask) -> int:
     """Dies that are good on the last map issued and that this change stops from shipping."""
     latest = sa.select(issued_maps.c.good).where(issued_maps.c.wafer_id == wafer_id).order_by(issued_maps.c.id.desc())
     packed = connection.scalar(latest.limit(1))

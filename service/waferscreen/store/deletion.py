@@ -1,0 +1,43 @@
+"""Finds and deletes the rows of old lots."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from waferscreen.store import tables
+from waferscreen.store.database import Connection, Row
+from waferscreen.store.rows import Scope, in_scope
+from waferscreen.store.tables import failures, issued_maps, lots, pieces, submission_files, submissions, wafers
+
+_OF_A_WAFER = (tables.die_tests, tables.dies, issued_maps, tables.dispositions, tables.revisions, pieces)
+
+
+def lots_unused_since(connection: Connection, scope: Scope, time: datetime, **equal: int) -> Sequence[Row]:
+    its_wafers = sa.select(wafers.c.id).where(wafers.c.lot_id == lots.c.id)
+    in_use = its_wafers.join(issued_maps).where(issued_maps.c.created_at >= time)
+    kept = lots.c.held | its_wafers.join(failures).exists() | in_use.exists()
+    query = lots.select().filter_by(**equal).where(in_scope(lots.c.product, scope), lots.c.updated_at < time, ~kept)
+    return connection.execute(query.order_by(lots.c.id)).all()
+
+
+def delete_lot(connection: Connection, lot_id: int) -> set[str]:
+    """Returns the files that nothing needs any more."""
+    its_wafers = sa.select(wafers.c.id).where(wafers.c.lot_id == lot_id)
+    sources = set(connection.scalars(sa.select(pieces.c.submission_id).where(pieces.c.wafer_id.in_(its_wafers))))
+    for table in _OF_A_WAFER:
+        connection.execute(table.delete().where(table.c.wafer_id.in_(its_wafers)))
+    connection.execute(wafers.delete().where(wafers.c.lot_id == lot_id))
+    connection.execute(lots.delete().where(lots.c.id == lot_id))
+    return _delete_submissions(connection, sources)
+
+
+def _delete_submissions(connection: Connection, ids: set[str]) -> set[str]:
+    """Those that no other lot came in."""
+    spent = ids - set(connection.scalars(sa.select(pieces.c.submission_id).where(pieces.c.submission_id.in_(ids))))
+    deletion = submission_files.delete().where(submission_files.c.submission_id.in_(spent))
+    files = set(connection.scalars(deletion.returning(submission_files.c.sha256)))
+    connection.execute(submissions.delete().where(submissions.c.id.in_(spent)))
+    for column in (submission_files.c.sha256, tables.models.c.sha256):
+        files -= set(connection.scalars(sa.select(column).where(column.in_(files))))
+    return files

@@ -1,0 +1,67 @@
+"""Queries of lots, and of what their wafers add up to."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field, TypeAdapter
+
+from waferscreen.store.database import Connection, Row
+from waferscreen.store.paging import Paging, RowPage, descending_page
+from waferscreen.store.rows import Scope, in_scope
+from waferscreen.store.search import Int32, Time
+from waferscreen.store.tables import current_revisions, die_tests, dies, lots, models, revisions, wafers
+
+_PLACE = TypeAdapter(tuple[bool, datetime, Int32])
+
+
+class LotFilter(BaseModel):
+    product: str | None = None
+    lot_key: str | None = None
+    search: str | None = Field(default=None, description="Part of the lot's or the product's name, in any case.")
+    held: bool | None = None
+    since: Time | None = Field(default=None, description="Last changed at or after.")
+    until: Time | None = None
+
+
+def lot_page(connection: Connection, scope: Scope, wanted: LotFilter, paging: Paging) -> RowPage:
+    equal = wanted.model_dump(include={"lot_key", "held"}, exclude_none=True)
+    query = lots.select().filter_by(**equal).where(in_scope(lots.c.product, scope))
+    if wanted.search:
+        names = lots.c["lot_key", "product"]
+        query = query.where(sa.or_(*(name.icontains(wanted.search, autoescape=True) for name in names)))
+    if wanted.since:
+        query = query.where(lots.c.updated_at >= wanted.since)
+    if wanted.until:
+        query = query.where(lots.c.updated_at < wanted.until)
+    return descending_page(connection, query, [lots.c.held, lots.c.updated_at, lots.c.id], _PLACE, paging)
+
+
+def stacked_rows(connection: Connection, wafer_ids: Sequence[int]) -> Sequence[Row]:
+    """For each position: its x and y, and how many dies there are in all, screened, failed and unscored."""
+    lost = (sa.func.count().filter(dies.c.decision == decision) for decision in ("screen", "fail", "unscored"))
+    position = (dies.c.die_x, dies.c.die_y)
+    query = sa.select(*position, sa.func.count(), *lost).where(*(axis.is_not(None) for axis in position))
+    return connection.execute(query.where(dies.c.wafer_id.in_(wafer_ids)).group_by(*position).order_by(*position)).all()
+
+
+def pareto_rows(connection: Connection, wafer_ids: Sequence[int], limit: int) -> Sequence[Row]:
+    leads, appears = sa.func.count().filter(die_tests.c.rank == 1).label("leads"), sa.func.count().label("appears")
+    test = die_tests.c.test
+    query = sa.select(test, leads, appears).where(die_tests.c.wafer_id.in_(wafer_ids)).group_by(test)
+    return connection.execute(query.order_by(leads.desc(), appears.desc(), test).limit(limit)).all()
+
+
+def yield_rows(connection: Connection, product: str, limit: int) -> Sequence[Row]:
+    """How many dies were scored and how many the model screened, by lot and model, newest first."""
+    scored = revisions.c.passed + revisions.c.screened
+    group = (wafers.c.lot_id, wafers.c.lot_key, models.c.version.label("model_version"), revisions.c.target_yield)
+    received_at = sa.func.min(wafers.c.received_at).label("received_at")
+    screened = sa.func.sum(revisions.c.summary["screen_rate"].as_float() * scored).label("screened")
+    query = (
+        sa.select(*group, received_at, screened, sa.func.sum(scored).label("scored"))
+        .select_from(current_revisions.join(models))
+        .where(wafers.c.product == product, scored > 0)
+        .group_by(*group)
+    )
+    return connection.execute(query.order_by(received_at.desc()).limit(limit)).all()
