@@ -14,10 +14,10 @@ from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.ingest.commit import Arrival, Task, commit, draft_all
 from waferscreen.ingest.draft import Draft
-from waferscreen.readers.containers import inflated
+from waferscreen.readers.containers import Upload, inflated
 from waferscreen.readers.merging import merge_key
 from waferscreen.readers.options import UPLOAD_LIMITS, ReadOptions
-from waferscreen.readers.reading import Upload, estimate_bytes, read
+from waferscreen.readers.reading import estimate_bytes, read
 from waferscreen.runtime.admission import release_memory
 from waferscreen.runtime.service import Service
 from waferscreen.store.database import Connection

@@ -1,36 +1,25 @@
 """Tells formats apart by their content, and unwraps gzip, bzip2 and zip."""
 
 import bz2
-import codecs
 import lzma
 import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal, cast
+from typing import IO, cast
 
 from isal import igzip, isal_zlib
 
-from waferscreen.readers.options import MIB, Limits, check_limit
+from waferscreen.readers.options import MIB, Limits, ReadOptions, check_limit
 from waferscreen_model.errors import InputError
+from waferscreen_model.wafer import Wafer
 
-Kind = Literal["stdf", "parquet", "arrow", "json", "csv", "xlsx", "gzip", "bzip2", "zip"]
-
-_SIGNATURES: tuple[tuple[Kind, bytes], ...] = (
-    ("stdf", rb"(\x00\x02|\x02\x00)\x00\x0a"),
-    ("parquet", rb"PAR1\x15"),
-    ("arrow", rb"ARROW1\x00|\xff\xff\xff\xff"),
-    ("gzip", rb"\x1f\x8b"),
-    ("bzip2", rb"BZh[1-9]"),
-    ("zip", rb"PK(\x03\x04|\x05\x06)"),
-    # A bracket alone may open a section of a tester's preamble. NULs are the other halves of UTF-16.
-    ("json", rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*(\{|//.*\s*\{|```.*\s*\{|\[[\s\x00]*[\[{\]"])'),
-)
+_WRAPPERS = {"gzip": rb"\x1f\x8b", "bzip2": rb"BZh[1-9]", "zip": rb"PK(\x03\x04|\x05\x06)"}
 _HEAD_BYTES = 4096
 _MAX_LAYERS = 2  # gzipped files in a zip, or a zip sent gzipped
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # its stub declares an instance
@@ -54,11 +43,26 @@ class Upload:
 class Body(Upload):
     """A plain file of a known format. One that was unwrapped lasts until the next is asked for."""
 
-    kind: Kind
+    kind: str
+    """The format's name."""
 
     @property
     def size(self) -> int:
         return self.path.stat().st_size
+
+
+@dataclass(frozen=True)
+class Format:
+    title: str
+    limit: str
+    """The field of `Limits` that bounds its size."""
+    read: Callable[[Body, ReadOptions], list[Wafer]]
+    estimate: Callable[[Body, ReadOptions], int]
+    """About the most bytes of memory that `read` needs."""
+    signature: bytes | None = None
+    """A regular expression that the start of the file matches."""
+    zip_member: str | None = None
+    """For a format that is itself a zip: a file that it always holds."""
 
 
 @contextmanager
@@ -76,32 +80,20 @@ def is_clutter(name: str) -> bool:
     return any(part.startswith((".", "~$", "__MACOSX")) or part in ("Thumbs.db", "desktop.ini") for part in parts)
 
 
-def sniff(head: bytes) -> Kind:
-    for kind, signature in _SIGNATURES:
-        if re.match(signature, head):
-            return kind
-    if not head:
-        raise CutShortError("the file is empty.")
-    if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError("not a known format; use STDF V4, CSV, JSON, Parquet, Arrow or xlsx.")
-    return "csv"
-
-
 class Unwrapper:
     """Yields the plain files inside uploads, and holds them all together to the limits on bytes."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._bytes = 0
-        self._members = 0
+    def __init__(self, formats: Mapping[str, Format], limits: Limits) -> None:
+        self._formats, self._limits = formats, limits
+        self._bytes = self._members = 0
 
     def bodies(self, upload: Upload, layers: int = 0) -> Iterator[Body]:
         with blaming(upload.name), upload.path.open("rb") as stream:
-            kind = sniff(stream.read(_HEAD_BYTES))
+            kind = self._sniff(stream.read(_HEAD_BYTES))
             members = self._zip_members(upload.path) if kind == "zip" else []
-            if any(member.filename == "xl/workbook.xml" for member in members):
-                kind = "xlsx"
-            wrapped = kind in ("gzip", "bzip2", "zip")
+            names = {member.filename for member in members}
+            kind = next((name for name, known in self._formats.items() if known.zip_member in names), kind)
+            wrapped = kind in _WRAPPERS
             if wrapped and layers == _MAX_LAYERS:
                 raise InputError("compressed too many times over; unpack it first.")
             size = max(upload.path.stat().st_size, sum(member.file_size for member in members))
@@ -118,10 +110,18 @@ class Unwrapper:
                     self._inflate(upload.path, kind, member, plain)
                 yield from self.bodies(Upload(Path(plain.name), name), layers + 1)
 
-    def _check(self, kind: Kind, size: int) -> None:
+    def _sniff(self, head: bytes) -> str:
+        if not head:
+            raise CutShortError("the file is empty.")
+        for kind, signature in (_WRAPPERS | {name: known.signature for name, known in self._formats.items()}).items():
+            if signature and re.match(signature, head):
+                return kind
+        *titles, last = (known.title for known in self._formats.values())
+        raise InputError(f"not a known format; use {', '.join(titles)} or {last}.")
+
+    def _check(self, kind: str, size: int) -> None:
         limits = self._limits
-        by_kind = {"stdf": limits.stdf_bytes, "csv": limits.text_bytes, "json": limits.text_bytes}
-        limit = limits.workbook_bytes if kind == "xlsx" else by_kind.get(kind, limits.binary_bytes)
+        limit = limits.binary_bytes if kind in _WRAPPERS else getattr(limits, self._formats[kind].limit)
         check_limit(size, limit, f"bytes of {kind}, decompressed")
         check_limit(self._bytes + size, limits.body_bytes, "bytes in all, decompressed")
 
@@ -137,16 +137,16 @@ class Unwrapper:
             raise InputError("the zip holds no files.")
         return members
 
-    def _inflate(self, path: Path, kind: Kind, member: zipfile.ZipInfo | None, plain: IO[bytes]) -> None:
-        inner: Kind | None = None
+    def _inflate(self, path: Path, kind: str, member: zipfile.ZipInfo | None, plain: IO[bytes]) -> None:
+        inner: str | None = None
         for block in inflated(path, kind, member):
-            inner = inner or sniff(block[:_HEAD_BYTES])
+            inner = inner or self._sniff(block[:_HEAD_BYTES])
             self._check(inner, plain.tell() + len(block))
             plain.write(block)
         plain.flush()
 
 
-def inflated(path: Path, kind: Kind, member: zipfile.ZipInfo | None) -> Iterator[bytes]:
+def inflated(path: Path, kind: str, member: zipfile.ZipInfo | None) -> Iterator[bytes]:
     """The decompressed content, a block at a time."""
     try:
         with _opened(path, kind, member) as stream:
@@ -157,7 +157,7 @@ def inflated(path: Path, kind: Kind, member: zipfile.ZipInfo | None) -> Iterator
 
 
 @contextmanager
-def _opened(path: Path, kind: Kind, member: zipfile.ZipInfo | None) -> Iterator[IO[bytes] | BufferedIOBase]:
+def _opened(path: Path, kind: str, member: zipfile.ZipInfo | None) -> Iterator[IO[bytes] | BufferedIOBase]:
     if member:
         with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
             yield stream

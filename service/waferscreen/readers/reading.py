@@ -2,29 +2,24 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 
-from waferscreen.readers.containers import Body, Unwrapper, Upload, blaming, is_clutter
+from waferscreen.readers.containers import Unwrapper, Upload, blaming, is_clutter
+from waferscreen.readers.formats import FORMATS
 from waferscreen.readers.json_lot import read_json
 from waferscreen.readers.merging import merge, merge_key
-from waferscreen.readers.options import GIB, MIB, Limits, ReadOptions, check_limit
+from waferscreen.readers.options import GIB, Limits, ReadOptions, check_limit
 from waferscreen.readers.stdf.reader import read_stdf
-from waferscreen.readers.tables.columnar import estimate_columnar, read_columnar
 from waferscreen.readers.tables.columns import check_mapping
-from waferscreen.readers.tables.delimited import as_utf8, estimate_delimited, read_delimited
-from waferscreen.readers.tables.workbook import estimate_workbook, read_workbook
+from waferscreen.readers.tables.delimited import read_delimited
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
-__all__ = ["Lot", "Upload", "estimate_bytes", "files_in", "list_uploads", "read", "warm_up"]
-
 _DEFAULTS = ReadOptions()
-# Peak memory for each byte of the file, at the densest that real files come.
-_GROWTH = {"stdf": 3, "json": 5}
 
 
 class Lot(Sequence[Wafer]):
@@ -37,7 +32,7 @@ class Lot(Sequence[Wafer]):
         self._lock = threading.Lock()
         pieces: dict[object, list[tuple[int, int]]] = {}
         outlines: dict[object, Wafer] = {}
-        unwrapper, tally = Unwrapper(options.limits), _Tally(options.limits)
+        unwrapper, tally = Unwrapper(FORMATS, options.limits), _Tally(options.limits)
         for file, upload in enumerate(uploads):
             wafers = _decode(upload, unwrapper, options, tally)
             if not file or 4 * tally.cells <= memory_bytes:
@@ -76,7 +71,9 @@ class Lot(Sequence[Wafer]):
         with self._lock:
             if file not in self._latest:
                 limits = self._options.limits
-                self._latest = {file: _decode(self._uploads[file], Unwrapper(limits), self._options, _Tally(limits))}
+                self._latest = {
+                    file: _decode(self._uploads[file], Unwrapper(FORMATS, limits), self._options, _Tally(limits))
+                }
             return self._latest[file]
 
 
@@ -106,8 +103,11 @@ def read(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> Lo
 
 def estimate_bytes(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> int:
     """About the most memory that `read` will need, without decoding any values."""
-    unwrapper = Unwrapper(options.limits)
-    return sum(_estimate(body, options) for upload in list_uploads(paths) for body in unwrapper.bodies(upload))
+    unwrapper, size_bytes = Unwrapper(FORMATS, options.limits), 0
+    for body in chain.from_iterable(map(unwrapper.bodies, list_uploads(paths))):
+        with blaming(body.name):
+            size_bytes += FORMATS[body.kind].estimate(body, options)
+    return size_bytes
 
 
 def warm_up() -> None:
@@ -144,34 +144,7 @@ def _decode(upload: Upload, unwrapper: Unwrapper, options: ReadOptions, tally: _
     wafers = []
     for body in unwrapper.bodies(upload):
         with blaming(body.name):
-            found = _read_body(body, options)
+            found = FORMATS[body.kind].read(body, options)
             tally.add(found)
         wafers += found
     return wafers
-
-
-def _read_body(body: Body, options: ReadOptions) -> list[Wafer]:
-    match body.kind:
-        case "stdf":
-            return read_stdf(np.fromfile(body.path, dtype=np.uint8), options)
-        case "parquet" | "arrow":
-            return read_columnar(body, options)
-        case "xlsx":
-            return read_workbook(body.path, options)
-        case "json":
-            return read_json(as_utf8(body.path.read_bytes()), options)
-        case _:
-            return read_delimited(as_utf8(body.path.read_bytes()), options)
-
-
-def _estimate(body: Body, options: ReadOptions) -> int:
-    with blaming(body.name), body.path.open("rb") as stream:
-        match body.kind:
-            case "parquet" | "arrow":
-                return estimate_columnar(body, options)
-            case "xlsx":
-                return estimate_workbook(body.path, options)
-            case "csv":
-                return estimate_delimited(iter(partial(stream.read, 4 * MIB), b""), options)
-            case _:
-                return _GROWTH[body.kind] * body.size

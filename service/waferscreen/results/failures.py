@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
+from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import UPLOAD_LIMITS
-from waferscreen.readers.reading import Upload, estimate_bytes, read
+from waferscreen.readers.reading import estimate_bytes, read
 from waferscreen.records import Comment, Page, Record, Signed
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service

@@ -11,9 +11,10 @@ from typing import Any
 
 from waferscreen.outputs.files import replacing
 from waferscreen.readers import codec
+from waferscreen.readers.containers import Upload
 from waferscreen.readers.merging import merge
 from waferscreen.readers.options import ReadOptions
-from waferscreen.readers.reading import Upload, read
+from waferscreen.readers.reading import read
 from waferscreen.store.files import Files
 from waferscreen.store.history import Piece, Revision
 from waferscreen_model.wafer import Wafer

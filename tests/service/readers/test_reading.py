@@ -11,8 +11,9 @@ from tests.service.readers.stdf_files import Stdf, varied
 from tests.service.readers.table_files import arrow, assert_same, by_position, json_lot, parquet
 from waferscreen.outputs.tables import write_die_table
 from waferscreen.readers import codec
+from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import Limits, ReadOptions
-from waferscreen.readers.reading import Lot, Upload, estimate_bytes, list_uploads, read, warm_up
+from waferscreen.readers.reading import Lot, estimate_bytes, list_uploads, read, warm_up
 from waferscreen_model.errors import InputError, LimitError
 
 TABLE = b"lot,wafer,x,y,a,b\nL,1,1,1,5,6\nL,2,1,1,7,8\n"

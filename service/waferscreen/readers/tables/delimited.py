@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from waferscreen.readers.containers import CutShortError
+from waferscreen.readers.containers import Body, CutShortError
 from waferscreen.readers.options import MIB, ReadOptions, check_limit
 from waferscreen.readers.tables.cells import ANY_NUMBER, BLANKS, decimal_mark
 from waferscreen.readers.tables.columns import DIE_ROLES, Columns, classify
@@ -89,14 +89,15 @@ def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_
     return read_sheet(sheet, options, columns)
 
 
-def estimate_delimited(blocks: Iterator[bytes], options: ReadOptions) -> int:
+def estimate_delimited(body: Body, options: ReadOptions) -> int:
     """Allows for the file, a tidied copy, its columns and the matrix. Rows that stop short are filled to the widest."""
     size = lines = width = 0
-    for block in blocks:
-        if not size:
-            _check_first_lines(block, options)
-            width = 1 + max(max(map(line.count, _SEPARATORS.encode())) for line in block.splitlines()[:1000])
-        size, lines = size + len(block), lines + max(block.count(b"\n"), block.count(b"\r"))
+    with body.path.open("rb") as stream:
+        while block := stream.read(4 * MIB):
+            if not size:
+                _check_first_lines(block, options)
+                width = 1 + max(max(map(line.count, _SEPARATORS.encode())) for line in block.splitlines()[:1000])
+            size, lines = size + len(block), lines + max(block.count(b"\n"), block.count(b"\r"))
     check_limit(lines, max(options.limits.dies, options.limits.cells // 16), "lines")
     check_limit(lines * width, 2 * options.limits.cells, "cells")
     return 3 * size + (lines + 1) * (_BYTES_PER_CELL * width + _BYTES_PER_LINE)

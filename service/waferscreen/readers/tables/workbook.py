@@ -9,7 +9,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
-from waferscreen.readers.containers import blaming, inflated
+from waferscreen.readers.containers import Body, blaming, inflated
 from waferscreen.readers.options import Limits, ReadOptions, check_limit
 from waferscreen.readers.tables.delimited import read_delimited
 from waferscreen.readers.tables.layout import Row, find_header, head_of, roles_in
@@ -19,10 +19,10 @@ from waferscreen_model.wafer import Wafer
 _BYTES_PER_CELL = 100
 
 
-def read_workbook(path: Path, options: ReadOptions) -> list[Wafer]:
-    _spanned_cells(path, options.limits)
+def read_workbook(body: Body, options: ReadOptions) -> list[Wafer]:
+    _spanned_cells(body.path, options.limits)
     wafers = []
-    for sheet in _sheets_of_dies(_sheets(path), options):
+    for sheet in _sheets_of_dies(_sheets(body.path), options):
         text = io.StringIO()
         csv.writer(text).writerows(_rows(sheet))
         with blaming(f"sheet {sheet.name!r}"):
@@ -30,10 +30,10 @@ def read_workbook(path: Path, options: ReadOptions) -> list[Wafer]:
     return wafers
 
 
-def estimate_workbook(path: Path, options: ReadOptions) -> int:
-    with zipfile.ZipFile(path) as archive:
+def estimate_workbook(body: Body, options: ReadOptions) -> int:
+    with zipfile.ZipFile(body.path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    return 2 * size + _BYTES_PER_CELL * _spanned_cells(path, options.limits)
+    return 2 * size + _BYTES_PER_CELL * _spanned_cells(body.path, options.limits)
 
 
 def _spanned_cells(path: Path, limits: Limits) -> int:

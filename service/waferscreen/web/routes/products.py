@@ -7,7 +7,7 @@ from waferscreen.api.parameters import TheCaller, TheService
 from waferscreen.api.routes import products as api
 from waferscreen.products import models
 from waferscreen.products.catalog import list_products
-from waferscreen.readers.reading import Upload
+from waferscreen.readers.containers import Upload
 from waferscreen.results import failures
 from waferscreen.store.paging import Paging
 from waferscreen.web.forms import TheForm, filled, see
