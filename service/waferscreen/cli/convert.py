@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
 from waferscreen_model.errors import InputError
 
 commands = typer.Typer()
@@ -22,10 +22,11 @@ def convert(
 ) -> None:
     """Write the die table, as the product reads it: one row for each die, with retests merged."""
     from waferscreen.outputs.tables import table_kind, write_die_table
+    from waferscreen.readers.reading import read
 
     table_kind(out)
     if out.resolve() in [file.resolve() for file in files]:
         raise InputError(f"{out} is also an input; write the table to another file.")
-    wafers = read_files(files, column, good_bin, unique_part_ids, decimal)
+    wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal))
     dies, tests = write_die_table(wafers, out)
     typer.echo(f"Wrote {dies:,} dies and {tests:,} tests to {out}.")

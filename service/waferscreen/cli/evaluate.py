@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
 from waferscreen.cli.train import Failures, Seed, read_failures, train_extra
 from waferscreen_model.errors import InputError
 
@@ -26,6 +26,8 @@ def evaluate(
     decimal: Decimal = None,
 ) -> None:
     """Measure a model on lots that it was not trained on."""
+    from waferscreen.readers.reading import read
+
     if plant == (failures is not None):
         raise InputError("Give either --failures FILE or --plant.")
     if out.suffix.lower() != ".html":
@@ -35,7 +37,7 @@ def evaluate(
         from waferscreen_model.evaluation.assessment import against_failures, against_planted, evaluation_report
         from waferscreen_model.scoring.model import Model
 
-    loaded, wafers = Model.load(model), read_files(files, column, good_bin, unique_part_ids, decimal)
+    loaded, wafers = Model.load(model), read(files, read_options(column, good_bin, unique_part_ids, decimal))
     if failures is None:
         assessment = against_planted(loaded, wafers, seed)
     else:

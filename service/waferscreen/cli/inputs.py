@@ -1,15 +1,12 @@
 """The options of every command that reads tester files."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from waferscreen.readers.options import ReadOptions
 from waferscreen_model.errors import InputError
-
-if TYPE_CHECKING:
-    from waferscreen.readers.reading import Lot
 
 Files = Annotated[
     list[Path],
@@ -55,15 +52,3 @@ def read_options(
         unique_part_ids=unique_part_ids,
         decimal=None if decimal is None else "," if decimal == "," else ".",
     )
-
-
-def read_files(
-    files: list[Path],
-    columns: list[str] | None = None,
-    good_bins: list[int] | None = None,
-    unique_part_ids: bool = False,
-    decimal: str | None = None,
-) -> "Lot":
-    from waferscreen.readers.reading import read
-
-    return read(files, read_options(columns, good_bins, unique_part_ids, decimal))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_files, read_options
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,11 +46,13 @@ def train(
     decimal: Decimal = None,
 ) -> None:
     """Learn healthy silicon from tester-passed dies and write a model."""
+    from waferscreen.readers.reading import read
+
     with train_extra():
         from waferscreen_model.training import trainer
         from waferscreen_model.training.selection import TestChoice
 
-    wafers = read_files(files, column, good_bin, unique_part_ids, decimal)
+    wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal))
     tests = TestChoice(only, exclude, keep)
     confirmed = read_failures(failures, column) if failures else ()
     options = trainer.TrainingOptions(

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.access.callers import Caller
-from waferscreen.operations.training_set import Material, StoredWafers, gather
+from waferscreen.operations.training_set import Material, gather, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
 from waferscreen.store.choice import LotChoice
 from waferscreen.store.products import current_method
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import InputError
+from waferscreen_model.lazy import LazyWafers
 from waferscreen_model.training.recalibration import recalibrate
 from waferscreen_model.wafer import Wafer
 
@@ -33,11 +34,11 @@ def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> L
     if not material.lots:
         raise InputError(f"None of these wafers will do: each is held, scrapped, or trained model {active.version}.")
 
-    def without_failures(wafer_id: int, wafer: Wafer) -> Wafer:
-        rows = material.failure_rows.get(wafer_id)
+    def without_failures(wafer_id: int) -> Wafer:
+        wafer, rows = stored_wafer(service, wafer_id), material.failure_rows.get(wafer_id)
         return wafer.take(np.delete(np.arange(len(wafer)), rows)) if rows else wafer
 
-    wafers = StoredWafers(service, material.wafer_ids, without_failures)
+    wafers = LazyWafers(material.wafer_ids, without_failures)
     with service.spool() as scratch:
         out = Path(scratch, "model")
         manifest = recalibrate(service.bundles.folder(active), wafers, out, material.method.recipe.recipe.aliases)

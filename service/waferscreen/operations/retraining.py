@@ -10,13 +10,14 @@ import numpy as np
 
 from waferscreen.access.callers import Caller
 from waferscreen.operations.recalibration import Learned
-from waferscreen.operations.training_set import StoredWafers, gather
+from waferscreen.operations.training_set import gather, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
 from waferscreen.store.choice import LotChoice
 from waferscreen.store.products import current_method
 from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError
+from waferscreen_model.lazy import LazyWafers
 from waferscreen_model.scoring.model import Aliases, Model
 from waferscreen_model.training.dataset import conform
 from waferscreen_model.training.selection import TestChoice
@@ -43,11 +44,12 @@ def retrain(service: Service, caller: Caller, choice: LotChoice, options: Traini
         raise InputError(f"Product {choice.product} has no wafer in those lots that is neither held nor scrapped.")
     active, aliases = service.bundles.load(material.method.model), material.method.recipe.recipe.aliases
 
-    def prepare(wafer_id: int, wafer: Wafer) -> Wafer:
-        return _named(_in_terms_of(active, wafer, aliases), wafer_id, material.failure_rows.get(wafer_id, ()))
+    def prepare(wafer_id: int) -> Wafer:
+        wafer = _in_terms_of(active, stored_wafer(service, wafer_id), aliases)
+        return _named(wafer, wafer_id, material.failure_rows.get(wafer_id, ()))
 
-    wafers = StoredWafers(service, list(dict.fromkeys([*material.wafer_ids, *material.failure_rows])), prepare)
-    failed = ((wafers.load(wafer_id), rows) for wafer_id, rows in material.failure_rows.items())
+    wafers = LazyWafers(list(dict.fromkeys([*material.wafer_ids, *material.failure_rows])), prepare)
+    failed = ((prepare(wafer_id), rows) for wafer_id, rows in material.failure_rows.items())
     failures = tuple(DieId.of(wafer, row) for wafer, rows in failed for row in rows)
     # Not in the spool, which is swept of anything older than a long training run.
     with tempfile.TemporaryDirectory() as scratch:

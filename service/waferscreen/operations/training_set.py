@@ -1,9 +1,8 @@
 """The stored wafers and confirmed failures that a model may learn from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import WITHHELD
@@ -42,25 +41,7 @@ def gather(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) ->
     return Material(method, lots, rows, sum(die.status in WITHHELD for die in dies))
 
 
-@dataclass(frozen=True)
-class StoredWafers(Sequence[Wafer]):
-    """Each is loaded when it is asked for, and not kept."""
-
-    service: Service
-    wafer_ids: Sequence[int]
-    prepare: Callable[[int, Wafer], Wafer]
-
-    def __len__(self) -> int:
-        return len(self.wafer_ids)
-
-    def __iter__(self) -> Iterator[Wafer]:
-        return map(self.load, self.wafer_ids)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = self.wafer_ids[index]
-        return replace(self, wafer_ids=chosen) if isinstance(index, slice) else self.load(chosen)
-
-    def load(self, wafer_id: int) -> Wafer:
-        with self.service.database.reading() as connection:
-            revision = load_revision(connection, wafer_id)
-        return self.prepare(wafer_id, self.service.measurements.merged(revision))
+def stored_wafer(service: Service, wafer_id: int) -> Wafer:
+    with service.database.reading() as connection:
+        revision = load_revision(connection, wafer_id)
+    return service.measurements.merged(revision)

@@ -1,10 +1,9 @@
-"""The one way in: files and folders of any known format, to wafers with their retests merged."""
+"""Reads files and folders of any known format as wafers, with their retests merged."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import overload
 
 import numpy as np
 
@@ -17,20 +16,22 @@ from waferscreen.readers.stdf.reader import read_stdf
 from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.readers.tables.delimited import read_delimited
 from waferscreen_model.errors import InputError
+from waferscreen_model.lazy import LazyWafers
 from waferscreen_model.wafer import Wafer
 
 _DEFAULTS = ReadOptions()
 
 
-class Lot(Sequence[Wafer]):
-    """The wafers of some files. All are checked at once; past `memory_bytes`, they are decoded again when needed."""
+class _DecodedFiles:
+    """Checks all the files at once. Those that do not fit in `memory_bytes` are decoded again when needed."""
 
-    def __init__(self, uploads: Sequence[Upload], options: ReadOptions, memory_bytes: int = 2 * GIB) -> None:
+    def __init__(self, uploads: Sequence[Upload], options: ReadOptions, memory_bytes: int) -> None:
         self._uploads, self._options = uploads, options
         self._kept: dict[int, list[Wafer]] = {}
         self._latest: dict[int, list[Wafer]] = {}
         self._lock = threading.Lock()
-        pieces: dict[object, list[tuple[int, int]]] = {}
+        self.pieces: dict[object, list[tuple[int, int]]] = {}
+        """For each wafer, the files that hold its pieces, and their places in those files."""
         outlines: dict[object, Wafer] = {}
         unwrapper, tally = Unwrapper(FORMATS, options.limits), _Tally(options.limits)
         for file, upload in enumerate(uploads):
@@ -39,31 +40,17 @@ class Lot(Sequence[Wafer]):
                 self._kept[file] = wafers
             for index, wafer in enumerate(wafers):
                 key = merge_key(wafer, options.unique_part_ids) or (file, index)
-                pieces.setdefault(key, []).append((file, index))
+                self.pieces.setdefault(key, []).append((file, index))
                 # Merging the pieces without their dies finds now whatever would keep them from merging later.
                 outline = wafer.take(np.arange(0))
                 with blaming(upload.name):
                     outlines[key] = merge([outlines[key], outline]) if key in outlines else outline
-                    if len(pieces[key]) > 1:
+                    if len(self.pieces[key]) > 1:
                         dies = tally.dies_of[wafer.lot_key, wafer.wf_key]
                         check_limit(dies * len(outlines[key].tests), options.limits.cells, "results once merged")
-        self._pieces = list(pieces.values())
-        self.keys = [(outline.lot_key, outline.wf_key) for outline in outlines.values()]
 
-    def __len__(self) -> int:
-        return len(self._pieces)
-
-    def __iter__(self) -> Iterator[Wafer]:
-        return (self[index] for index in range(len(self)))
-
-    @overload
-    def __getitem__(self, index: int) -> Wafer: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Wafer]: ...
-    def __getitem__(self, index: int | slice) -> Wafer | list[Wafer]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        return merge([self._file(file)[at] for file, at in self._pieces[index]], self._options.unique_part_ids)
+    def merged(self, key: object) -> Wafer:
+        return merge([self._file(file)[at] for file, at in self.pieces[key]], self._options.unique_part_ids)
 
     def _file(self, file: int) -> list[Wafer]:
         if file in self._kept:
@@ -95,10 +82,11 @@ class _Tally:
         check_limit(self.pieces, self._limits.wafers, "wafers")
 
 
-def read(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> Lot:
+def read(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS, memory_bytes: int = 2 * GIB) -> LazyWafers:
     """Read files and folders, in the order given. The content decides each file's format."""
     check_mapping(options.columns)
-    return Lot(list_uploads(paths), options)
+    files = _DecodedFiles(list_uploads(paths), options, memory_bytes)
+    return LazyWafers(list(files.pieces), files.merged)
 
 
 def estimate_bytes(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> int:

@@ -13,7 +13,7 @@ from waferscreen.outputs.tables import write_die_table
 from waferscreen.readers import codec
 from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import Limits, ReadOptions
-from waferscreen.readers.reading import Lot, estimate_bytes, list_uploads, read, warm_up
+from waferscreen.readers.reading import estimate_bytes, read, warm_up
 from waferscreen_model.errors import InputError, LimitError
 
 TABLE = b"lot,wafer,x,y,a,b\nL,1,1,1,5,6\nL,2,1,1,7,8\n"
@@ -87,7 +87,7 @@ def test_folder_is_read_at_any_depth_without_its_clutter(tmp_path):
 def test_lot_past_its_memory_decodes_files_again(tmp_path):
     for index in range(3):
         (tmp_path / f"{index}.csv").write_text(f"lot,wafer,x,y,a\nL,{index % 2},{index},1,{index}\n")
-    lazy = Lot(list_uploads([tmp_path]), ReadOptions(), memory_bytes=0)
+    lazy = read([tmp_path], memory_bytes=0)
     for first, second in zip(lazy, read([tmp_path]), strict=True):
         assert_same(first, second)
 
