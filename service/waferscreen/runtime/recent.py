@@ -1,25 +1,28 @@
 """The wafer that was examined last, since an engineer goes from die to die and each needs the whole wafer scored."""
 
-import time
+import threading
 from collections.abc import Callable, Hashable
+
+from cachetools import TTLCache
 
 from waferscreen_model.scoring.model import Examined
 
 
 class RecentExamination:
-    """Threads may share it: two that miss at once both examine, and the later one's stays."""
-
     def __init__(self, lifetime_seconds: float = 300) -> None:
-        self._lifetime_seconds, self._used_at = lifetime_seconds, 0.0
-        self._kept: tuple[Hashable, Examined] | None = None
+        self._kept: TTLCache[Hashable, Examined] = TTLCache(1, lifetime_seconds)
+        self._lock = threading.Lock()
 
     def get(self, key: Hashable, examine: Callable[[], Examined]) -> Examined:
-        self._used_at, kept = time.monotonic(), self._kept
-        if kept is None or kept[0] != key:
-            self._kept = kept = None  # Freed first, so that two are not in memory.
-            self._kept = kept = (key, examine())
-        return kept[1]
+        with self._lock:
+            if key not in self._kept:
+                self._kept.clear()  # Freed first, so that two are not in memory.
+            examined = self._kept.get(key)
+        examined = examined or examine()
+        with self._lock:
+            self._kept[key] = examined  # Each use starts its lifetime again.
+        return examined
 
     def forget_if_idle(self) -> None:
-        if time.monotonic() - self._used_at >= self._lifetime_seconds:
-            self._kept = None
+        with self._lock:
+            self._kept.expire()

@@ -5,9 +5,10 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+from cachetools import LRUCache, cachedmethod
 
 from waferscreen.readers.options import GIB
 from waferscreen.store.files import Files
@@ -24,22 +25,22 @@ _MAX_LOADED = 64
 class Bundles:
     def __init__(self, files: Files, root: Path, runtime: RuntimeName) -> None:
         self._files, self._root, self.runtime = files, root, runtime
-        self._loaded: OrderedDict[str, Model] = OrderedDict()
-        self._listing, self._loading = threading.Lock(), threading.Lock()
+        self._loaded: LRUCache[str, Model] = LRUCache(_MAX_LOADED)
+        self._changed = threading.Condition()
 
+    @cachedmethod(lambda self: self._loaded, key=lambda _, stored: stored.sha256, condition=lambda self: self._changed)
     def load(self, stored: StoredModel) -> Model:
-        """Loading one model does not hold up requests for those that are warm."""
-        if model := self._warm(stored.sha256):
-            return model
-        with self._loading:
-            return self._warm(stored.sha256) or self.keep(stored.sha256, self._load_folder(stored))
+        """A model is loaded once however many ask for it, and does not hold up requests for the others."""
+        try:
+            return Model.load(self.folder(stored), runtime=self.runtime)
+        except BundleError:
+            # The unpacked copy is not flushed to disk, so a power cut can damage it. The zip is safe.
+            shutil.rmtree(self._root / stored.sha256, ignore_errors=True)
+            return Model.load(self.folder(stored), runtime=self.runtime)
 
-    def keep(self, sha256: str, model: Model) -> Model:
-        with self._listing:
+    def keep(self, sha256: str, model: Model) -> None:
+        with self._changed:
             self._loaded[sha256] = model
-            if len(self._loaded) > _MAX_LOADED:
-                self._loaded.popitem(last=False)
-        return model
 
     def folder(self, stored: StoredModel) -> Path:
         folder = self._root / stored.sha256
@@ -50,20 +51,6 @@ class Bundles:
                 with suppress(OSError):  # Another process has just done the same.
                     unpacked.rename(folder)
         return folder
-
-    def _warm(self, sha256: str) -> Model | None:
-        with self._listing:
-            if sha256 in self._loaded:
-                self._loaded.move_to_end(sha256)
-            return self._loaded.get(sha256)
-
-    def _load_folder(self, stored: StoredModel) -> Model:
-        try:
-            return Model.load(self.folder(stored), runtime=self.runtime)
-        except BundleError:
-            # The unpacked copy is not flushed to disk, so a power cut can damage it. The zip is safe.
-            shutil.rmtree(self._root / stored.sha256, ignore_errors=True)
-            return Model.load(self.folder(stored), runtime=self.runtime)
 
 
 def pack(folder: Path, archive: Path) -> Path:
