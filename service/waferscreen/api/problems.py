@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
@@ -65,16 +65,6 @@ def respond(error: Exception) -> Response:
     if problem.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
-
-
-def install(app: FastAPI) -> None:
-    """Replaces FastAPI's two handlers. Everything else reaches `RequestLog`, which also calls `respond`."""
-
-    async def handle(request: Request, error: Exception) -> Response:
-        return respond(error)
-
-    app.add_exception_handler(HTTPException, handle)
-    app.add_exception_handler(RequestValidationError, handle)
 
 
 def _problem(status: int, detail: str) -> Problem:

@@ -21,7 +21,7 @@ from waferscreen.readers.reading import estimate_bytes, read
 from waferscreen.runtime.admission import release_memory
 from waferscreen.runtime.service import Service
 from waferscreen.store.database import Connection
-from waferscreen.store.files import flush_to_disk, sha256_of
+from waferscreen.store.files import flush_to_disk
 from waferscreen.store.history import StoredFile, WaferKey
 from waferscreen.store.measurements import stored_options
 from waferscreen.store.products import Method, current_method
@@ -39,10 +39,6 @@ class Received:
 
     path: Path
     file: StoredFile
-
-    @classmethod
-    def at(cls, path: Path) -> "Received":
-        return cls(path, StoredFile(path.name, sha256_of(path), path.stat().st_size))
 
     @property
     def upload(self) -> Upload:

@@ -47,17 +47,13 @@ def deciding_rows(keys: Texts, tested_at: Doubles) -> Indices:
     return np.fromiter(rows.values(), dtype=np.intp, count=len(rows))
 
 
-def merge_sources(pieces: Sequence[Wafer], unique_part_ids: bool = False) -> Indices:
-    """For each row of `merge(pieces)`, which piece supplies it."""
-    return _piece_of_row(pieces)[_chosen_rows(pieces, unique_part_ids)]
-
-
 def merge(pieces: Sequence[Wafer], unique_part_ids: bool = False) -> Wafer:
     """Join pieces of one wafer, given in order of arrival. The dies of the first keep their row numbers."""
     if len(pieces) == 1:
         return pieces[0]
     setup, specs = _merged_setup(pieces), _merged_specs(pieces)
-    chosen = _chosen_rows(pieces, unique_part_ids)
+    keys = np.concatenate([die_keys(piece, unique_part_ids) for piece in pieces])
+    chosen = deciding_rows(keys, _joined(pieces, "tested_at"))
     tests = tuple(dict.fromkeys(test for piece in pieces for test in piece.tests))
     column_of = {test: column for column, test in enumerate(tests)}
     by_test = np.full((len(tests), len(chosen)), np.nan, dtype=np.float32)
@@ -95,15 +91,6 @@ def _agree(what: str, ours: str, theirs: str) -> bool:
 
 def _joined(pieces: Sequence[Wafer], column: str) -> Any:
     return np.concatenate([getattr(piece, column) for piece in pieces])
-
-
-def _piece_of_row(pieces: Sequence[Wafer]) -> Indices:
-    return np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
-
-
-def _chosen_rows(pieces: Sequence[Wafer], unique_part_ids: bool) -> Indices:
-    keys = np.concatenate([die_keys(piece, unique_part_ids) for piece in pieces])
-    return deciding_rows(keys, _joined(pieces, "tested_at"))
 
 
 def _merged_setup(pieces: Sequence[Wafer]) -> Setup:

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from waferscreen.api import problems, reference
+from waferscreen.api import reference
 from waferscreen.api.key_auth import Guard
 from waferscreen.api.request_log import RequestLog
 from waferscreen.api.routes import access, dies, lots, probes, products, submissions, wafers
@@ -27,7 +27,6 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(routes.router, prefix="/v1", responses=reference.PROBLEM_RESPONSES)
     app.include_router(probes.router, responses={"503": reference.PROBLEM_RESPONSES["503"]})
     reference.install(app)
-    problems.install(app)
     # The last one added is the outermost.
     app.add_middleware(Guard, service=service)
     site.install(app)

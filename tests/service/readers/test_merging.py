@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.service.readers.stdf_files import Stdf
 from tests.service.readers.table_files import assert_same, by_position, rows
-from waferscreen.readers.merging import merge, merge_sources
+from waferscreen.readers.merging import merge
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Setup, Spec, Wafer
 
@@ -29,7 +29,6 @@ def test_dies_keep_their_rows_and_a_retest_brings_all_its_own_results():
     pieces = [piece([5, 6], [1, 2]), piece([7, 5], [3, 4], tests=("b",))]
     merged = merge(pieces)
     assert (merged.die_x.tolist(), rows(merged)) == ([5, 6, 7], [[None, 4], [2, None], [None, 3]])
-    assert merge_sources(pieces).tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
