@@ -1,4 +1,4 @@
-"""Gives each request an id, one log line, and an answer whatever goes wrong."""
+"""Gives each request an id, a log line and a count in the metrics, and an answer whatever goes wrong."""
 
 import logging
 import re
@@ -10,14 +10,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from waferscreen.api import problems
 from waferscreen.runtime.logs import REQUEST_ID
+from waferscreen.runtime.metrics import Metrics
 
 _log = logging.getLogger(__name__)
 _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 class RequestLog:
-    def __init__(self, app: ASGIApp) -> None:
-        self.app = app
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self.app, self.metrics = app, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -32,6 +33,7 @@ class RequestLog:
                 MutableHeaders(scope=message).update({"X-Request-ID": request_id, "X-Content-Type-Options": "nosniff"})
             await send(message)
 
+        self.metrics.in_flight.inc()
         try:
             return await self.app(scope, receive, send_with_id)
         except Exception as error:
@@ -39,7 +41,10 @@ class RequestLog:
                 raise
             return await problems.respond(error)(scope, receive, send_with_id)
         finally:
-            _write_line(scope, status, time.perf_counter() - started)
+            seconds = time.perf_counter() - started
+            self.metrics.in_flight.dec()
+            self.metrics.answered(scope["method"], getattr(scope.get("route"), "path", "unmatched"), status, seconds)
+            _write_line(scope, status, seconds)
 
 
 def _request_id(scope: Scope) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -13,7 +12,6 @@ from typing import get_args
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from waferscreen.screening.holds import HoldCause
 from waferscreen.screening.summary import WaferSummary
@@ -33,8 +31,8 @@ class Metrics:
         prometheus.ProcessCollector(namespace="waferscreen", registry=self._registry)
         self._products = _Products(self._expect)
         self._registry.register(self._products)
-        self.requests = self._counter("http_requests", "Requests answered.", "method", "route", "status")
-        self.request_seconds = self._histogram("http_request_seconds", "Time to answer.", "method", "route")
+        self._requests = self._counter("http_requests", "Requests answered.", "method", "route", "status")
+        self._request_seconds = self._histogram("http_request_seconds", "Time to answer.", "method", "route")
         self.in_flight = self._gauge("http_requests_in_flight", "Requests being answered.")
         self._stage_seconds = self._histogram("stage_seconds", "Time in each stage of a lot.", "stage")
         self._in_work = self._gauge("lots_in_work", "Lots being screened.")
@@ -53,6 +51,12 @@ class Metrics:
 
     def stage(self, name: str) -> AbstractContextManager[object]:
         return self._stage_seconds.labels(name).time()
+
+    def answered(self, method: str, route: str, status: int, seconds: float) -> None:
+        """`route` is the template, not the path. A request that ended with no reply, status 0, counts as a 500."""
+        method = method if method in HTTPMethod.__members__ else "other"
+        self._requests.labels(method, route, status or 500).inc()
+        self._request_seconds.labels(method, route).observe(seconds)
 
     def watch_capacity(self, in_work: Callable[[], float], limit: float) -> None:
         self._in_work.set_function(in_work)
@@ -157,30 +161,3 @@ class _Products(Collector):
             # The other metrics matter most while the database is down.
             logging.getLogger(__name__).warning("The active models could not be read for the metrics.")
             return {}
-
-
-class RequestMetrics:
-    """ASGI middleware that counts and times requests by their route's template."""
-
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        status, started = 500, time.perf_counter()
-
-        async def send_and_note(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-            await send(message)
-
-        try:
-            with self._metrics.in_flight.track_inprogress():
-                await self._app(scope, receive, send_and_note)
-        finally:
-            method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-            route = getattr(scope.get("route"), "path", "unmatched")
-            self._metrics.requests.labels(method, route, status).inc()
-            self._metrics.request_seconds.labels(method, route).observe(time.perf_counter() - started)

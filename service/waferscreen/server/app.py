@@ -9,7 +9,6 @@ from waferscreen.api.key_auth import Guard
 from waferscreen.api.request_log import RequestLog
 from waferscreen.api.routes import access, dies, lots, probes, products, submissions, wafers
 from waferscreen.products.catalog import active_models
-from waferscreen.runtime.metrics import RequestMetrics
 from waferscreen.runtime.service import Service
 from waferscreen.web import site
 
@@ -30,8 +29,7 @@ def create_app(service: Service) -> FastAPI:
     # The last one added is the outermost.
     app.add_middleware(Guard, service=service)
     site.install(app)
-    app.add_middleware(RequestLog)
-    app.add_middleware(RequestMetrics, metrics=service.metrics)
+    app.add_middleware(RequestLog, metrics=service.metrics)
     service.metrics.watch_capacity(lambda: service.admission.in_work, service.settings.max_lots_in_work)
     service.metrics.watch_models(lambda: {model.product: model.version for model in active_models(service)})
     return app

@@ -3,7 +3,8 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from waferscreen.runtime.metrics import Metrics, RequestMetrics
+from waferscreen.api.request_log import RequestLog
+from waferscreen.runtime.metrics import Metrics
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.screen import screen
 from waferscreen_model.scoring.model import Model
@@ -23,7 +24,7 @@ def summary(bundle, fab):
 
 def test_requests_are_counted_by_template_so_clients_cannot_make_labels():
     app, metrics = FastAPI(), Metrics()
-    app.add_middleware(RequestMetrics, metrics=metrics)
+    app.add_middleware(RequestLog, metrics=metrics)
     app.get("/inverse/{number}")(lambda number: 1 / int(number))
     client = TestClient(app, raise_server_exceptions=False)
     for method, path in [("GET", "/inverse/1"), ("GET", "/inverse/2"), ("GET", "/inverse/0"), ("BREW", "/tea")]:
