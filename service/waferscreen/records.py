@@ -19,6 +19,10 @@ class Record(BaseModel):
         return cls.model_validate(row._asdict() | more)
 
 
+class StrictRecord(Record):
+    model_config = ConfigDict(extra="forbid")  # For what a user writes, so that a misspelt field is not ignored.
+
+
 class Signed(Record):
     created_at: datetime
     created_by: str

@@ -6,12 +6,12 @@ import secrets
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller, Role
 from waferscreen.errors import AuthenticationError, ConflictError, ForbiddenError, NotFoundError
-from waferscreen.records import Comment, Signed
+from waferscreen.records import Comment, Signed, StrictRecord
 from waferscreen.runtime.service import Service
 from waferscreen.store.rows import find_row, find_rows, insert_new, update_rows
 from waferscreen.store.tables import installation, keys, now
@@ -19,9 +19,7 @@ from waferscreen.store.tables import installation, keys, now
 _FROM_SETTINGS = Caller("setting:admin", "admin")
 
 
-class KeyRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class KeyRequest(StrictRecord):
     name: Annotated[str, Field(pattern=r"^\w[\w.@ -]*$", max_length=100)]
     role: Role
     products: Annotated[list[Comment], Field(min_length=1)] | None = None

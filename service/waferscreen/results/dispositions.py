@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError
-from waferscreen.records import Comment
+from waferscreen.records import Comment, StrictRecord
 from waferscreen.results.wafers import WaferState, find_wafer, load_dispositions, lock_wafer
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided
@@ -19,9 +19,7 @@ from waferscreen.store.rows import find_row, insert_row, update_rows
 from waferscreen.store.tables import dispositions, wafers
 
 
-class DispositionRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class DispositionRequest(StrictRecord):
     action: Action
     comment: Annotated[Comment, Field(min_length=1)]
     revision: int | None = Field(default=None, description="The revision you judged. Refused if there is a later one.")

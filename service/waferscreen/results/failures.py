@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import UPLOAD_LIMITS
 from waferscreen.readers.reading import estimate_bytes, read
-from waferscreen.records import Comment, Page, Record, Signed
+from waferscreen.records import Comment, Page, Record, Signed, StrictRecord
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.store.changes import count_turned_bad
@@ -28,9 +28,7 @@ from waferscreen_model.wafer import Wafer
 MAX_FAILURES_PER_FILE = 10_000
 
 
-class FailureReport(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class FailureReport(StrictRecord):
     source: Annotated[Comment, Field(min_length=1, max_length=100, examples=["burn-in"])] = "customer return"
     comment: Comment = ""
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
+from waferscreen.records import Record
 from waferscreen.screening.recipe import Recipe, RuleLimits
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.rules.drift import Drift
@@ -23,9 +23,7 @@ _LEAST_EXCESS_RATE = 0.02
 _LEEWAY_FOR_FEW_WAFERS = 1.5
 
 
-class Hold(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Hold(Record):
     cause: HoldCause
     message: str
 

@@ -4,9 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from waferscreen.readers.options import ReadOptions
+from waferscreen.records import StrictRecord
 from waferscreen_model.errors import InputError
 from waferscreen_model.rules.flags import Rule
 
@@ -18,9 +19,7 @@ _Sigmas = Annotated[float, Field(gt=0, le=1000)]
 _Share = Annotated[float, Field(gt=0, le=1)]
 
 
-class RuleLimits(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class RuleLimits(StrictRecord):
     pat_sigmas: _Sigmas = 6.0
     nnr_sigmas: _Sigmas = 6.0
     gdbn_share: _Share = Field(0.5, description="Of a die's adjacent dies, the share that failed.")
@@ -32,10 +31,8 @@ class RuleLimits(BaseModel):
     screen_factor: float = Field(3.0, gt=1, le=1000, description="How many times the calibrated rate may be screened.")
 
 
-class MapStyle(BaseModel):
+class MapStyle(StrictRecord):
     """The codes on a product's ink maps, and how its wafers lie where their files do not say."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     good_bin: int = Field(0x01, ge=0x00, le=0x0A, description="Dies that ship.")
     screen_bin: BadBin = Field(0xE0, description="Screened dies.")
@@ -52,9 +49,7 @@ class MapStyle(BaseModel):
         return ({self.scrap_bin: "Scrapped"} | names).get(code, "Tester fail")
 
 
-class Recipe(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Recipe(StrictRecord):
     target_yield: float | None = Field(None, gt=0, lt=1, description="Unset: the yield that the model was trained for.")
     binding: tuple[RuleName, ...] = Field((), description="The rules that screen a die. The others only advise.")
     advisory_only: bool = Field(False, description="Decisions are recorded, but no ink map is issued.")

@@ -2,15 +2,14 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from waferscreen.records import Record
 from waferscreen.screening.holds import Hold
 from waferscreen_model.scoring.results import ProgramChanges
 
 
-class SiteSummary(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class SiteSummary(Record):
     site: int
     dies: int
     failed: int
@@ -18,9 +17,7 @@ class SiteSummary(BaseModel):
     screened: int
 
 
-class WaferSummary(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class WaferSummary(Record):
     lot_key: str
     wf_key: str
     status: Literal["ok", "hold"]
