@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from waferscreen.outputs.files import replacing
-from waferscreen.readers.codec import specs_to_json
+from waferscreen.readers.specs import specs_to_json
 from waferscreen.readers.tables.cells import escape_formulas, is_text, stored_type
 from waferscreen.readers.tables.columnar import NOTES_KEY, Notes
 from waferscreen.readers.tables.columns import DIE_ROLES

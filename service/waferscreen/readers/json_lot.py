@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from waferscreen.readers.codec import JsonSpec, specs_from_json
 from waferscreen.readers.containers import CutShortError
 from waferscreen.readers.dies import check_names, tidy_name
 from waferscreen.readers.options import Limits, ReadOptions, check_limit
+from waferscreen.readers.specs import JsonSpec, specs_from_json
 from waferscreen.readers.tables.columns import Columns
 from waferscreen.readers.tables.sheet import Sheet, read_rows
 from waferscreen.readers.tables.wide import with_tests

@@ -7,17 +7,32 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Literal
+
+import msgspec
+import numpy as np
 
 from waferscreen.outputs.files import replacing
-from waferscreen.readers import codec
 from waferscreen.readers.containers import Upload
 from waferscreen.readers.merging import merge
 from waferscreen.readers.options import ReadOptions
 from waferscreen.readers.reading import read
+from waferscreen.readers.specs import JsonSpec, specs_from_json, specs_to_json
 from waferscreen.store.files import Files
 from waferscreen.store.history import Piece, Revision
-from waferscreen_model.wafer import Wafer
+from waferscreen_model.wafer import DIE_COLUMNS, Setup, Wafer
+
+_ARRAYS = ("values", *(name for name in DIE_COLUMNS if name != "part_id"))
+
+
+class _Header(msgspec.Struct):
+    format: Literal[1]
+    lot_key: str
+    wf_key: str
+    tests: tuple[str, ...]
+    part_id: list[str]
+    specs: dict[str, JsonSpec]
+    setup: Setup
 
 
 def stored_options(options: ReadOptions) -> dict[str, Any]:
@@ -59,7 +74,7 @@ class Measurements:
         path = self._path(piece.submission_id, piece.position)
         with suppress(FileNotFoundError), path.open("rb") as stream:
             os.utime(path)
-            return codec.load(stream)
+            return load(stream)
         return None
 
     def _decode(self, piece: Piece) -> Wafer:
@@ -75,7 +90,7 @@ class Measurements:
         self._cache.mkdir(parents=True, exist_ok=True)
         for position, wafer in enumerate(wafers):
             with replacing(self._path(submission_id, position)) as stream:
-                codec.dump(wafer, stream)
+                dump(wafer, stream)
         kept_bytes = 0
         for entry in sorted(os.scandir(self._cache), key=lambda entry: -entry.stat().st_mtime):
             kept_bytes += entry.stat().st_size
@@ -86,3 +101,26 @@ class Measurements:
 def continued(wafer: Wafer, later: Wafer, first: Piece) -> Wafer:
     """The wafer's first piece fixes whether part ids are unique, so that no die ever changes its row."""
     return merge([wafer, later], first.read_options["unique_part_ids"])
+
+
+def dump(wafer: Wafer, stream: BinaryIO) -> None:
+    """A wafer for the cache, without loss: one line of JSON, then its arrays as `.npy`."""
+    specs = specs_to_json(wafer.specs)
+    header = _Header(1, wafer.lot_key, wafer.wf_key, wafer.tests, wafer.part_id.tolist(), specs, wafer.setup)
+    stream.write(msgspec.json.encode(header) + b"\n")
+    for name in _ARRAYS:
+        np.lib.format.write_array(stream, getattr(wafer, name), allow_pickle=False)
+
+
+def load(stream: BinaryIO) -> Wafer:
+    header = msgspec.json.decode(stream.readline(), type=_Header)
+    arrays: dict[str, Any] = {name: np.lib.format.read_array(stream, allow_pickle=False) for name in _ARRAYS}
+    return Wafer(
+        header.lot_key,
+        header.wf_key,
+        header.tests,
+        part_id=np.array(header.part_id, dtype=object),
+        specs=specs_from_json(header.specs),
+        setup=header.setup,
+        **arrays,
+    )

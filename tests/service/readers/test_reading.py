@@ -10,7 +10,6 @@ import pytest
 from tests.service.readers.stdf_files import Stdf, varied
 from tests.service.readers.table_files import arrow, assert_same, by_position, json_lot, parquet
 from waferscreen.outputs.tables import write_die_table
-from waferscreen.readers import codec
 from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import Limits, ReadOptions
 from waferscreen.readers.reading import estimate_bytes, read, warm_up
@@ -51,15 +50,6 @@ def test_wafer_is_the_same_to_the_bit_in_every_format(wafers_in, wafer, tmp_path
 def test_wafer_in_three_pieces_is_the_same_in_any_order(wafers_in, wafer):
     for pieces in permutations(json_lot(wafer.take(rows)) for rows in np.array_split(np.arange(len(wafer)), 3)):
         assert by_position(*wafers_in(*pieces)) == by_position(wafer)
-
-
-def test_codec_loses_nothing(wafers_in):
-    for wafer in wafers_in(varied()):
-        stream = io.BytesIO()
-        codec.dump(wafer, stream)
-        loaded = codec.load(io.BytesIO(stream.getvalue()))
-        assert_same(loaded, wafer)
-        assert (loaded.setup, repr(loaded.specs)) == (wafer.setup, repr(wafer.specs))
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS)

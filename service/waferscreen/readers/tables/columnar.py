@@ -10,10 +10,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from waferscreen.readers.codec import JsonSpec, specs_from_json
 from waferscreen.readers.containers import Body, CutShortError
 from waferscreen.readers.dies import tidy_name
 from waferscreen.readers.options import MIB, ReadOptions, check_limit
+from waferscreen.readers.specs import JsonSpec, specs_from_json
 from waferscreen.readers.tables import long
 from waferscreen.readers.tables.cells import is_text
 from waferscreen.readers.tables.columns import classify
