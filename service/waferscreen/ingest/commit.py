@@ -56,6 +56,8 @@ def commit(
     service: Service, caller: Caller, product: str, drafts: dict[Task, Draft], begin: Callable[[Connection], bool]
 ) -> bool:
     """`begin` writes what belongs in the same transaction, and calls the rest off by returning False."""
+    runtime = service.bundles.runtime
+    made_by = {"created_by": caller.name, "runtime": runtime, "software_version": version("waferscreen")}
     with service.metrics.stage("store"), service.database.writing() as connection:
         if not begin(connection):
             return False
@@ -63,8 +65,7 @@ def commit(
         bases = zip(drafts, load_bases(connection, product, [task.key for task in drafts]), strict=True)
         redrafted = _draft_each(service, {task: basis for task, basis in bases if _is_stale(drafts[task], basis)})
         changed = {task: draft for task, draft in (drafts | redrafted).items() if _is_change(task, draft)}
-        writer = _Writer(connection, caller.name, product, service.bundles.runtime, version("waferscreen"))
-        written = dict(writer.write(task, draft, lot_ids[task.key.lot_key]) for task, draft in changed.items())
+        written = dict(_write(connection, lot_ids[task.key.lot_key], task, changed[task], made_by) for task in changed)
         publish(connection, written)
     for draft in changed.values():
         service.metrics.observe(product, draft.summary)
@@ -93,62 +94,45 @@ def _is_change(task: Task, draft: Draft) -> bool:
     return not (same_method and previous.results.select(_VERDICT).equals(draft.results.select(_VERDICT)))
 
 
-@dataclass(frozen=True)
-class _Writer:
-    connection: Connection
-    author: str
-    product: str
-    runtime: str
-    software_version: str
+def _write(connection: Connection, lot_id: int, task: Task, draft: Draft, made_by: dict[str, str]) -> tuple[int, int]:
+    """The wafer's id, and how many dies on its issued map have turned bad."""
+    previous, number, product, at = draft.basis.previous, draft.basis.next_number, task.method.model.product, now()
+    made = load_dispositions(connection, previous.wafer_id, number) if previous else []
+    shipping = draft.shipping(made)
+    standing = {"revision": number, "status": shipping.status, "shipped": int(shipping.ships.sum()), "scored_at": at}
+    if previous:
+        wafer_id = previous.wafer_id
+        update_rows(connection, wafers, standing, id=wafer_id)
+        turned_bad = count_turned_bad(connection, wafer_id, previous.shipping(made).ships, shipping.ships)
+    else:
+        new = {"lot_id": lot_id, "product": product, "received_at": at, "sequence": 0}
+        wafer_id, turned_bad = insert_row(connection, wafers, **task.key._asdict(), **standing, **new), 0
+    _append_revision(connection, wafer_id, task, draft, made_by)
+    results = draft.results.drop_columns("ships").append_column("ships", [shipping.ships])
+    replace_dies(connection, wafer_id, product, at, results)
+    return wafer_id, turned_bad
 
-    def write(self, task: Task, draft: Draft, lot_id: int) -> tuple[int, int]:
-        """The wafer's id, and how many dies on its issued map have turned bad."""
-        previous, number, at = draft.basis.previous, draft.basis.next_number, now()
-        made = load_dispositions(self.connection, previous.wafer_id, number) if previous else []
-        shipping = draft.shipping(made)
-        standing = {
-            "revision": number,
-            "status": shipping.status,
-            "shipped": int(shipping.ships.sum()),
-            "scored_at": at,
-        }
-        if previous:
-            wafer_id = previous.wafer_id
-            update_rows(self.connection, wafers, standing, id=wafer_id)
-            before = previous.shipping(made)
-            turned_bad = count_turned_bad(self.connection, wafer_id, before.ships, shipping.ships)
-        else:
-            new = {"lot_id": lot_id, "product": self.product, "received_at": at, "sequence": 0}
-            wafer_id, turned_bad = insert_row(self.connection, wafers, **task.key._asdict(), **standing, **new), 0
-        self._append(wafer_id, task, draft)
-        results = draft.results.drop_columns("ships").append_column("ships", [shipping.ships])
-        replace_dies(self.connection, wafer_id, self.product, at, results)
-        return wafer_id, turned_bad
 
-    def _append(self, wafer_id: int, task: Task, draft: Draft) -> None:
-        method = task.method_for(draft.basis.previous)
-        piece_count = len(draft.basis.previous.pieces) if draft.basis.previous else 0
-        if arrival := task.arrival:
-            piece_count += 1
-            origin = {"submission_id": arrival.submission_id, "position": arrival.position}
-            insert_row(self.connection, pieces, wafer_id=wafer_id, number=piece_count, **origin)
-        summary = draft.summary.model_dump(mode="json")
-        revision = {
-            "wafer_id": wafer_id,
-            "number": draft.basis.next_number,
-            "cause": task.cause,
-            "runtime": self.runtime,
-            "software_version": self.software_version,
-            "model_id": method.model.id,
-            "recipe_id": method.recipe.id,
-            "piece_count": piece_count,
-            "holds_since": draft.holds_since,
-            "located": draft.located,
-            "summary": summary,
-            "setup": asdict(draft.setup),
-            "zpat_positions": draft.basis.zpat_positions,
-            "results": encode_results(draft.results),
-            "created_by": self.author,
-        }
-        figures = {name: summary[name] for name in (*COUNTS, "threshold", "target_yield")}
-        insert_row(self.connection, revisions, **revision, **figures)
+def _append_revision(connection: Connection, wafer_id: int, task: Task, draft: Draft, made_by: dict[str, str]) -> None:
+    method, summary = task.method_for(draft.basis.previous), draft.summary.model_dump(mode="json")
+    piece_count = len(draft.basis.previous.pieces) if draft.basis.previous else 0
+    if arrival := task.arrival:
+        piece_count += 1
+        origin = {"submission_id": arrival.submission_id, "position": arrival.position}
+        insert_row(connection, pieces, wafer_id=wafer_id, number=piece_count, **origin)
+    revision = {
+        "wafer_id": wafer_id,
+        "number": draft.basis.next_number,
+        "cause": task.cause,
+        "model_id": method.model.id,
+        "recipe_id": method.recipe.id,
+        "piece_count": piece_count,
+        "holds_since": draft.holds_since,
+        "located": draft.located,
+        "summary": summary,
+        "setup": asdict(draft.setup),
+        "zpat_positions": draft.basis.zpat_positions,
+        "results": encode_results(draft.results),
+    }
+    figures = {name: summary[name] for name in (*COUNTS, "threshold", "target_yield")}
+    insert_row(connection, revisions, **revision, **figures, **made_by)
