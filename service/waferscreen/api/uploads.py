@@ -43,14 +43,13 @@ async def with_files(request: Request, max_bytes: int, name: str, work: Callable
         spool = _Spool(cleanup.enter_context(service.spool()), cleanup)
         media_type, options = parse_options_header(request.headers.get("content-type"))
         is_multipart = media_type.lower().startswith(b"multipart/")
-        write = _Parts(spool, options.get(b"boundary", b"")).write if is_multipart else spool.start(name).write
-        await _copy(request, write)
+        body = _Parts(spool, options.get(b"boundary", b"")) if is_multipart else spool.start(name)
+        await _copy(request, body.write)
 
         def finish() -> _Result:
             with cleanup:  # Deleting a large file can take long enough to stall the event loop.
-                if not is_multipart:
-                    spool.end()
-                return work(spool.files())
+                body.end()
+                return work(spool.received)
 
         # `place` is the bound here. Lots that wait their turn must not use up the threads that serve queries.
         return await anyio.to_thread.run_sync(finish, limiter=anyio.CapacityLimiter(math.inf))
@@ -83,14 +82,13 @@ class _Spool:
 
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self._folder, self._cleanup = folder, cleanup
-        self._received: list[Received] = []
-        self.is_whole = False
+        self.received: list[Received] = []
 
     def start(self, name: str) -> "_Spool":
-        if len(self._received) == MAX_FILES:
+        if len(self.received) == MAX_FILES:
             raise LimitError(f"A request has at most {MAX_FILES} files.")
         self._name = "".join(filter(str.isprintable, PureWindowsPath(name).name))[:255] or "upload"
-        self._path = self._folder / str(len(self._received))
+        self._path = self._folder / str(len(self.received))
         self._stream, self._digest = self._cleanup.enter_context(self._path.open("wb")), hashlib.sha256()
         return self
 
@@ -98,27 +96,17 @@ class _Spool:
         self._stream.write(data)
         self._digest.update(data)
 
-    def end_file(self) -> None:
-        self._received.append(
-            Received(self._path, StoredFile(self._name, self._digest.hexdigest(), self._stream.tell()))
-        )
-        self._stream.close()
-
     def end(self) -> None:
-        self.end_file()
-        self.is_whole = True
-
-    def files(self) -> list[Received]:
-        if not (self.is_whole and self._received):
-            raise InputError("The multipart body is cut short or has no file.")
-        return self._received
+        file = StoredFile(self._name, self._digest.hexdigest(), self._stream.tell())
+        self.received.append(Received(self._path, file))
+        self._stream.close()
 
 
 class _Parts:
     def __init__(self, spool: _Spool, boundary: bytes) -> None:
         if not 0 < len(boundary) <= 200:
             raise InputError("The multipart Content-Type has no usable boundary.")
-        self._spool, self._headers = spool, bytearray()
+        self._spool, self._headers, self._is_whole = spool, bytearray(), False
         self._parser = MultipartParser(
             boundary,
             {
@@ -127,8 +115,8 @@ class _Parts:
                 "on_header_end": lambda: self._headers.extend(b"\n"),
                 "on_headers_finished": self._start_file,
                 "on_part_data": lambda data, start, end: spool.write(data[start:end]),
-                "on_part_end": spool.end_file,
-                "on_end": lambda: setattr(spool, "is_whole", True),
+                "on_part_end": spool.end,
+                "on_end": lambda: setattr(self, "_is_whole", True),
             },
         )
 
@@ -137,6 +125,10 @@ class _Parts:
             self._parser.write(data)
         except FormParserError as error:
             raise InputError(f"The multipart body is malformed: {error}") from None
+
+    def end(self) -> None:
+        if not (self._is_whole and self._spool.received):
+            raise InputError("The multipart body is cut short or has no file.")
 
     def _start_file(self) -> None:
         lines, self._headers = bytes(self._headers).split(b"\n"), bytearray()

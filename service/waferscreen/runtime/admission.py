@@ -5,7 +5,7 @@ import platform
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import pyarrow as pa
 
@@ -28,17 +28,13 @@ class Admission:
         self._free_bytes = settings.work_memory_mb * MEGABYTE
         self.in_work = 0
 
-    @contextmanager
-    def place(self) -> Iterator[None]:
+    def place(self) -> AbstractContextManager[None]:
         """Held from an upload's first byte to its reply. Never waits."""
-        with _holding(self._places, 0):
-            yield
+        return _holding(self._places, 0)
 
-    @contextmanager
-    def inspection(self) -> Iterator[None]:
+    def inspection(self) -> AbstractContextManager[None]:
         """Held while one stored wafer is in memory for an engineer, who need not queue behind lots."""
-        with _holding(self._inspections, self._settings.max_wait_seconds):
-            yield
+        return _holding(self._inspections, self._settings.max_wait_seconds)
 
     @contextmanager
     def work(self, size_bytes: int) -> Iterator[None]:
