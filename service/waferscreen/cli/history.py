@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from waferscreen.store.choice import LotChoice
+    from waferscreen.store.lots import LotChoice
 
 
 def moment(text: str, time_of_day: time = time.min) -> datetime:
@@ -35,6 +35,6 @@ Last = Annotated[int | None, typer.Option(min=1, metavar="N", help="The latest N
 
 
 def lot_choice(product: str, lots: Lots, since: Since, until: Until, last: Last) -> LotChoice:
-    from waferscreen.store.choice import LotChoice
+    from waferscreen.store.lots import LotChoice
 
     return LotChoice(product, tuple(lots or ()), since, until, last)

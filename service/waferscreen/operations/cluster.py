@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client, KilledWorker, get_worker
 
 from waferscreen.errors import UnavailableError
-from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
+from waferscreen.operations.comparison import Case, Comparison, compare
 from waferscreen.runtime.service import open_files
 from waferscreen.runtime.settings import MEGABYTE, Settings
 from waferscreen.store.bundles import Bundles
@@ -21,7 +21,7 @@ _LOTS_AHEAD_PER_THREAD = 2
 _WAIT_SECONDS = 60
 
 
-def compare_on_cluster(address: str, settings: Settings, lots: Iterable[list[Case]]) -> Iterator[Comparison | Refusal]:
+def compare_on_cluster(address: str, settings: Settings, lots: Iterable[list[Case]]) -> Iterator[Comparison | str]:
     """In order. A task is a lot, since its wafers are usually decoded together. Dask reruns a lost worker's tasks."""
     shared = settings.model_copy(update={"data_dir": settings.data_dir.resolve()})
     settings_json = shared.model_dump_json(include=_WORKERS_SETTINGS)
@@ -39,7 +39,7 @@ def compare_on_cluster(address: str, settings: Settings, lots: Iterable[list[Cas
         raise UnavailableError(f"The Dask cluster at {address} did not finish the replay: {error}") from None
 
 
-def _compare_lot(settings_json: str, lot: Sequence[Case]) -> list[Comparison | Refusal]:
+def _compare_lot(settings_json: str, lot: Sequence[Case]) -> list[Comparison | str]:
     bundles, measurements = _worker_caches(settings_json, Path(get_worker().local_directory))
     return [compare(bundles, measurements, case) for case in lot]
 

@@ -40,18 +40,13 @@ class Comparison:
     """The dies whose decision differs, or that would ship otherwise."""
 
 
-@dataclass(frozen=True)
-class Refusal:
-    message: str
-
-
-def compare(bundles: Bundles, measurements: Measurements, case: Case) -> Comparison | Refusal:
-    """The engineers' dispositions stand on both sides, as they would after a rescore."""
+def compare(bundles: Bundles, measurements: Measurements, case: Case) -> Comparison | str:
+    """The engineers' dispositions stand on both sides, as after a rescore. A wafer that is refused gives the reason."""
     state, basis = case.state, Basis(case.state.revision, case.zpat_positions)
     try:
         draft = draft_revision(measurements, bundles.load(case.model), case.recipe, basis)
     except InputError as error:  # Old wafers may be from a test program that the candidate does not know.
-        return Refusal(str(error))
+        return str(error)
     shipping = draft.shipping(state.dispositions)
     return Comparison(
         _counts(state.revision.results, state.shipping, case.failure_rows),

@@ -9,7 +9,7 @@ from waferscreen.access.callers import Caller
 from waferscreen.operations.training_set import Material, gather, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
-from waferscreen.store.choice import LotChoice
+from waferscreen.store.lots import LotChoice
 from waferscreen.store.products import current_method
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import InputError

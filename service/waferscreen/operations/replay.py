@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -10,15 +10,14 @@ import pyarrow as pa
 
 from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError
-from waferscreen.operations.comparison import Case, Comparison, Refusal, compare
+from waferscreen.operations.comparison import Case, Comparison, compare
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
-from waferscreen.store.choice import LotChoice, chosen_lots
-from waferscreen.store.database import Connection
 from waferscreen.store.failures import failed_dies
+from waferscreen.store.lots import LotChoice, chosen_lots
 from waferscreen.store.products import StoredModel, current_method, find_product, find_recipe, stored_model
 from waferscreen.store.rows import find_rows
 from waferscreen_model.errors import InputError
@@ -36,45 +35,39 @@ class Candidate:
 @dataclass(frozen=True, eq=False)
 class Replayed:
     model_version: str
-    stored: Counter[str] = field(default_factory=Counter)
-    replayed: Counter[str] = field(default_factory=Counter)
-    refusals: list[str] = field(default_factory=list)
+    stored: Counter[str]
+    replayed: Counter[str]
+    changes: pa.Table
+    refusals: list[str]
     """For each wafer that the candidate cannot screen. It is in neither count."""
-    _changes: list[pa.Table] = field(default_factory=list)
-
-    @property
-    def changes(self) -> pa.Table:
-        return pa.concat_tables(self._changes)
-
-    def add(self, outcome: Comparison | Refusal) -> None:
-        if isinstance(outcome, Refusal):
-            self.refusals.append(outcome.message)
-            return
-        self.stored.update(outcome.stored)
-        self.replayed.update(outcome.replayed)
-        self._changes.append(outcome.changes)
 
 
 def replay(
     service: Service, caller: Caller, choice: LotChoice, candidate: Candidate, scheduler: str | None = None
 ) -> Replayed:
     """`scheduler` is the address of a Dask cluster."""
-    caller.require("read results", choice.product)
+    product, version = choice.product, candidate.model_version
+    caller.require("read results", product)
     with service.database.reading() as connection:
-        model, recipe = _model_and_recipe(connection, choice.product, candidate)
+        find_product(connection, product)
+        model = stored_model(connection, product, version) if version else current_method(connection, product).model
+        recipe = candidate.recipe or find_recipe(connection, product=product).recipe
         lots = chosen_lots(connection, choice)
     if not lots:
-        raise NotFoundError(f"Product {choice.product} has no stored lot in that period.")
+        raise NotFoundError(f"Product {product} has no stored lot in that period.")
     service.bundles.load(model).threshold(recipe.target_yield)
-    result = Replayed(model.version)
-    for outcome in _compare_all(service, (_cases(service, caller, lot, model, recipe) for lot in lots), scheduler):
-        result.add(outcome)
-    if not result.stored:
-        raise InputError(f"Model {model.version} can screen none of these wafers. {result.refusals[0]}")
-    return result
+    outcomes = list(_compare_all(service, (_cases(service, caller, lot, model, recipe) for lot in lots), scheduler))
+    refusals = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    if not (compared := [outcome for outcome in outcomes if isinstance(outcome, Comparison)]):
+        raise InputError(f"Model {model.version} can screen none of these wafers. {refusals[0]}")
+    stored, replayed = Counter[str](), Counter[str]()
+    for comparison in compared:
+        stored.update(comparison.stored)
+        replayed.update(comparison.replayed)
+    return Replayed(model.version, stored, replayed, pa.concat_tables(one.changes for one in compared), refusals)
 
 
-def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | None) -> Iterator[Comparison | Refusal]:
+def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | None) -> Iterator[Comparison | str]:
     if scheduler is None:
         return in_parallel(partial(compare, service.bundles, service.measurements), chain.from_iterable(lots))
     try:
@@ -82,13 +75,6 @@ def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | 
     except ModuleNotFoundError:
         raise InputError('A scheduler needs the dask extra: pip install ".[dask]".') from None
     return compare_on_cluster(scheduler, service.settings, lots)
-
-
-def _model_and_recipe(connection: Connection, product: str, candidate: Candidate) -> tuple[StoredModel, Recipe]:
-    find_product(connection, product)
-    version = candidate.model_version
-    model = stored_model(connection, product, version) if version else current_method(connection, product).model
-    return model, candidate.recipe or find_recipe(connection, product=product).recipe
 
 
 def _cases(

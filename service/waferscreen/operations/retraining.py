@@ -13,7 +13,7 @@ from waferscreen.operations.recalibration import Learned
 from waferscreen.operations.training_set import gather, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
-from waferscreen.store.choice import LotChoice
+from waferscreen.store.lots import LotChoice
 from waferscreen.store.products import current_method
 from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError

@@ -6,9 +6,9 @@ from itertools import chain
 
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import WITHHELD
-from waferscreen.store.choice import LotChoice, chosen_lots
 from waferscreen.store.failures import failed_dies
 from waferscreen.store.history import load_revision
+from waferscreen.store.lots import LotChoice, chosen_lots
 from waferscreen.store.products import Method, current_method
 from waferscreen_model.wafer import Wafer
 

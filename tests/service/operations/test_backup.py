@@ -15,7 +15,7 @@ from waferscreen.runtime.service import open_service
 from waferscreen.runtime.settings import Settings
 from waferscreen.server.app import create_app
 from waferscreen.store import tables
-from waferscreen.store.choice import LotChoice
+from waferscreen.store.lots import LotChoice
 from waferscreen_model.errors import InputError
 
 

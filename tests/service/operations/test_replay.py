@@ -10,7 +10,7 @@ from waferscreen.errors import NotFoundError
 from waferscreen.operations.replay import Candidate, replay
 from waferscreen.products.models import activate, upload_model
 from waferscreen.screening.recipe import Recipe
-from waferscreen.store.choice import LotChoice
+from waferscreen.store.lots import LotChoice
 from waferscreen_model.errors import InputError
 
 ALL = LotChoice("demo")

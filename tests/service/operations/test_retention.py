@@ -5,7 +5,7 @@ from tests.service.floor import LOTS, as_file, die_path, first, without_results
 from waferscreen.operations.replay import Candidate, replay
 from waferscreen.operations.retention import Retention, prune
 from waferscreen.products.models import activate, upload_model
-from waferscreen.store.choice import LotChoice
+from waferscreen.store.lots import LotChoice
 
 
 def test_only_old_lots_that_nobody_needs_are_deleted(floor, admin, wafers, second_bundle):

@@ -8,7 +8,7 @@ from tests.service.floor import die_path, first, without_results
 from waferscreen.operations.recalibration import recalibrate_stored
 from waferscreen.operations.retraining import retrain, standing_options
 from waferscreen.products.models import activate, upload_model
-from waferscreen.store.choice import LotChoice
+from waferscreen.store.lots import LotChoice
 from waferscreen_model.errors import InputError
 from waferscreen_model.training import selection
 from waferscreen_model.wafer import ABSENT
