@@ -6,12 +6,11 @@ from typing import Annotated
 import pyarrow as pa
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
-from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import attachment
 from waferscreen.outputs.tables import write_csv
-from waferscreen.records import Page
+from waferscreen.records import Page, StrictRecord
 from waferscreen.results import dies, explaining, failures, similar
 from waferscreen.results.dispositions import DispositionRequest, dispose
 from waferscreen.screening.shipping import Disposition
@@ -22,9 +21,8 @@ router = APIRouter(tags=["dies"])
 _DIE = "/wafers/{wafer_id}/dies/{row}"
 
 
-class ExportQuery(DieFilter):
-    # A misspelt filter would otherwise match everything.
-    model_config = ConfigDict(extra="forbid")
+class ExportQuery(DieFilter, StrictRecord):
+    pass
 
 
 class DieQuery(Paging, ExportQuery):

@@ -1,13 +1,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Accept, Id, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, table_reply
 from waferscreen.ingest import rescore
 from waferscreen.ingest.reply import WaferReceipt
-from waferscreen.records import Listing, Page
+from waferscreen.records import Listing, Page, StrictRecord
 from waferscreen.results import lots
 from waferscreen.store.lots import LotFilter
 from waferscreen.store.paging import Paging
@@ -15,8 +14,8 @@ from waferscreen.store.paging import Paging
 router = APIRouter(prefix="/lots", tags=["lots"])
 
 
-class LotQuery(Paging, LotFilter):
-    model_config = ConfigDict(extra="forbid")
+class LotQuery(Paging, LotFilter, StrictRecord):
+    pass
 
 
 @router.get("")

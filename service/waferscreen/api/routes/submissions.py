@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from waferscreen.api.parameters import Accept, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, table_reply
@@ -11,14 +11,13 @@ from waferscreen.ingest.receive import Hints, Received, submit
 from waferscreen.ingest.reply import Submission, get_receipt
 from waferscreen.readers.json_lot import JsonLot
 from waferscreen.readers.options import UPLOAD_LIMITS
+from waferscreen.records import StrictRecord
 from waferscreen.results.dies import ScreenedDie
 
 router = APIRouter(tags=["submissions"])
 
 
-class SubmitQuery(Hints):
-    model_config = ConfigDict(extra="forbid")
-
+class SubmitQuery(Hints, StrictRecord):
     filename: str = Field(default="", description="What messages and the record call a body that is not multipart.")
 
 

@@ -1,14 +1,13 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from pydantic import ConfigDict
 
 from waferscreen.api.parameters import Accept, Id, Limit, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, attachment, table_reply
 from waferscreen.ingest import rescore
 from waferscreen.ingest.reply import WaferReceipt
 from waferscreen.outputs.wafer_files import MEDIA_TYPES, Format
-from waferscreen.records import Listing, Page
+from waferscreen.records import Listing, Page, StrictRecord
 from waferscreen.results import dispositions, explaining, maps, wafers
 from waferscreen.screening.shipping import Disposition, Status
 from waferscreen.store.paging import Paging
@@ -17,9 +16,7 @@ router = APIRouter(tags=["wafers"])
 _WAFER = "/wafers/{wafer_id}"
 
 
-class WaferQuery(Paging):
-    model_config = ConfigDict(extra="forbid")
-
+class WaferQuery(Paging, StrictRecord):
     product: str | None = None
     lot_key: str | None = None
     wf_key: str | None = None
