@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import TypeAdapter
 
 from waferscreen.access.callers import Caller
 from waferscreen.records import Page, Record
@@ -21,7 +20,6 @@ from waferscreen.store.search import DieFilter, Place, find_dies
 from waferscreen.store.tables import DIE_ORDER
 from waferscreen_model.wafer import ABSENT
 
-_PLACE: TypeAdapter[Place] = TypeAdapter(Place)
 _EXPORT_PAGE = 5000
 _NEIGHBOURS = 8
 
@@ -76,7 +74,7 @@ class DieDetail(Record):
 
 def list_dies(service: Service, caller: Caller, wanted: DieFilter, paging: Paging) -> Page[StoredDie]:
     """Current results, the most recently scored wafer first."""
-    found = _find(service, caller, wanted, paging.place(_PLACE), paging.limit + 1)
+    found = _find(service, caller, wanted, paging.place(Place), paging.limit + 1)
     cursor = cursor_at(_place(found[-2])) if len(found) > paging.limit else None
     return Page(items=[StoredDie(**die) for die in found[: paging.limit]], next_cursor=cursor)
 

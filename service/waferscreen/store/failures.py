@@ -6,12 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from waferscreen.store.database import Connection, Query, Row
-from waferscreen.store.paging import ID_PLACE, Paging, RowPage, descending_page
+from waferscreen.store.paging import Paging, RowPage, descending_page
 from waferscreen.store.tables import dies, failures, wafers
 
 
 def failure_page(connection: Connection, product: str, paging: Paging) -> RowPage:
-    return descending_page(connection, _select_failures(wafers.c.product == product), [failures.c.id], ID_PLACE, paging)
+    return descending_page(connection, _select_failures(wafers.c.product == product), [failures.c.id], paging)
 
 
 def failures_of_die(connection: Connection, wafer_id: int, row: int) -> Sequence[Row]:

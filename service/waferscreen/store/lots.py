@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field
 
 from waferscreen.errors import NotFoundError
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.paging import Paging, RowPage, descending_page
 from waferscreen.store.rows import Scope, in_scope
-from waferscreen.store.search import Int32, Time
+from waferscreen.store.search import Time
 from waferscreen.store.tables import current_revisions, die_tests, dies, lots, models, revisions, wafers
-
-_PLACE = TypeAdapter(tuple[bool, datetime, Int32])
 
 
 class LotFilter(BaseModel):
@@ -47,7 +45,7 @@ def lot_page(connection: Connection, scope: Scope, wanted: LotFilter, paging: Pa
         query = query.where(lots.c.updated_at >= wanted.since)
     if wanted.until:
         query = query.where(lots.c.updated_at < wanted.until)
-    return descending_page(connection, query, [lots.c.held, lots.c.updated_at, lots.c.id], _PLACE, paging)
+    return descending_page(connection, query, [lots.c.held, lots.c.updated_at, lots.c.id], paging)
 
 
 def stacked_rows(connection: Connection, wafer_ids: Sequence[int]) -> Sequence[Row]:

@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Sequence
+from datetime import datetime
+from types import GenericAlias
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -10,22 +12,23 @@ from pydantic_core import to_json
 
 from waferscreen.store.database import Connection, Query, Row
 from waferscreen.store.search import Int32
+from waferscreen.store.tables import UtcTime
 from waferscreen_model.errors import InputError
 
 RowPage = tuple[Sequence[Row], str | None]
 """Some rows, and the cursor of the next ones."""
-ID_PLACE = TypeAdapter(tuple[Int32])
+_CURSOR_TYPES = {sa.Integer: Int32, sa.Boolean: bool, UtcTime: datetime}
 
 
 class Paging(BaseModel):
     limit: Annotated[int, Field(ge=1, le=10_000)] = 100
     cursor: str | None = None
 
-    def place(self, shape: TypeAdapter[Any]) -> Any:
+    def place(self, shape: Any) -> Any:
         if not self.cursor:
             return None
         try:
-            return shape.validate_json(base64.urlsafe_b64decode(self.cursor + "=="))
+            return TypeAdapter(shape).validate_json(base64.urlsafe_b64decode(self.cursor + "=="))
         except ValueError:
             raise InputError("The cursor is not one that this route gave; start again without it.") from None
 
@@ -34,11 +37,8 @@ def cursor_at(place: Sequence[Any]) -> str:
     return base64.urlsafe_b64encode(to_json(place)).decode().rstrip("=")
 
 
-def descending_page(
-    connection: Connection, query: Query, order: Sequence[sa.Column[Any]], shape: TypeAdapter[Any], paging: Paging
-) -> RowPage:
-    """The rows after the cursor. `shape` is the type of a tuple of the `order` columns."""
-    if place := paging.place(shape):
+def descending_page(connection: Connection, query: Query, order: Sequence[sa.Column[Any]], paging: Paging) -> RowPage:
+    if place := paging.place(GenericAlias(tuple, tuple(_CURSOR_TYPES[type(column.type)] for column in order))):
         query = query.where(sa.tuple_(*order) < place)
     rows = connection.execute(query.order_by(*map(sa.desc, order)).limit(paging.limit + 1)).all()
     if len(rows) <= paging.limit:

@@ -1,18 +1,13 @@
 """Queries of wafers. A wafer's row comes with the summary of its current revision."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from waferscreen.store.database import Connection, Query, Row
 from waferscreen.store.paging import Paging, RowPage, descending_page
 from waferscreen.store.rows import Scope, in_scope
-from waferscreen.store.search import Int32
 from waferscreen.store.tables import current_revisions, issued_maps, models, pieces, recipes, revisions, wafers
-
-_PLACE = TypeAdapter(tuple[datetime, Int32])
 
 
 def wafer_row(connection: Connection, wafer_id: int) -> Row | None:
@@ -22,7 +17,7 @@ def wafer_row(connection: Connection, wafer_id: int) -> Row | None:
 def wafer_page(connection: Connection, scope: Scope, paging: Paging, **equal: str | None) -> RowPage:
     wanted = (wafers.c[name] == value for name, value in equal.items() if value is not None)
     query = _select_wafers(in_scope(wafers.c.product, scope), *wanted)
-    return descending_page(connection, query, [wafers.c.scored_at, wafers.c.id], _PLACE, paging)
+    return descending_page(connection, query, [wafers.c.scored_at, wafers.c.id], paging)
 
 
 def changed_wafers(connection: Connection, scope: Scope, after: int, limit: int) -> Sequence[Row]:
