@@ -30,8 +30,8 @@ def standing_options(service: Service, product: str) -> TrainingOptions:
     with service.database.reading() as connection:
         method = current_method(connection, product)
     manifest = service.bundles.load(method.model).manifest
-    by_request = (name for name, reason in manifest.left_out.items() if reason.endswith(("--only", "--exclude")))
-    tests = TestChoice(exclude=_any_of(by_request), keep=None if manifest.as_published else _any_of(manifest.tests))
+    keep = None if manifest.as_published else _any_of(manifest.tests)
+    tests = TestChoice(exclude=_any_of(manifest.left_out), keep=keep)
     target_yield = method.recipe.recipe.target_yield or manifest.target_yield
     return TrainingOptions(product, manifest.preset, target_yield, manifest.seed, tests)
 
