@@ -1,4 +1,4 @@
-"""Closes every path that is not on the open list, before any of the body is read, and bounds the body."""
+"""Asks for an API key on every path that is not listed as open, before the body is read, and limits the body."""
 
 import anyio
 from fastapi import Request
@@ -20,7 +20,7 @@ MAX_BODY_BYTES = MEGABYTE
 MAX_SILENCE_SECONDS = 60
 
 
-class Guard:
+class KeyAuth:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self.app, self.service = app, service
 
@@ -28,17 +28,14 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
-        # On a page, the gate has already named the caller if the browser is signed in.
-        if not is_open(scope["path"]) and not hasattr(request.state, "caller"):
+        is_open = scope["path"] in OPEN_PATHS or scope["path"].startswith(OPEN_FOLDERS)
+        # On a page, `SessionAuth` has already named the caller if the browser is signed in.
+        if not is_open and not hasattr(request.state, "caller"):
             request.state.caller = await run_in_threadpool(authenticate, self.service, _bearer(request))
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise InputError("The address holds a NUL character.")
         request.state.max_body_bytes = MAX_BODY_BYTES
         return await self.app(scope, _BoundedBody(request), send)
-
-
-def is_open(path: str) -> bool:
-    return path in OPEN_PATHS or path.startswith(OPEN_FOLDERS)
 
 
 def _bearer(request: Request) -> str:

@@ -17,7 +17,7 @@ async def _service(request: Request) -> Service:
 
 
 async def _caller(request: Request, _: Annotated[object, Security(HTTPBearer(auto_error=False))]) -> Caller:
-    """The guard has checked the key; the security scheme only tells OpenAPI about it."""
+    """`KeyAuth` has checked the key; the security scheme only tells OpenAPI about it."""
     caller: Caller = request.state.caller
     return caller
 

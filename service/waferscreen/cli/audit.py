@@ -29,7 +29,7 @@ def audit(
     ] = None,
 ) -> None:
     """Export everything behind a die's decision as of a date, and make the decision again."""
-    from waferscreen.operations.dossier import StoredDie, export_dossier, find_die
+    from waferscreen.operations.dossier import DieAddress, export_dossier, find_die
     from waferscreen.store.search import DieFilter
 
     numbered = re.fullmatch(r"(\d{1,9}):(\d{1,9})", ids or "")
@@ -38,7 +38,7 @@ def audit(
     place = re.fullmatch(r"\s*(?P<die_x>-?\d{1,9})\s*,\s*(?P<die_y>-?\d{1,9})\s*", die or "")
     names = {"product": product, "lot_key": lot, "wf_key": wafer} | (place.groupdict() if place else {"part_id": die})
     with local_service() as (service, caller):
-        found = StoredDie(*map(int, numbered.groups())) if numbered else find_die(service, DieFilter(**names))
+        found = DieAddress(*map(int, numbered.groups())) if numbered else find_die(service, DieFilter(**names))
         dossier = export_dossier(service, caller, found, as_of or datetime.now(UTC), out)
     result, revision, again = dossier.die, dossier.revisions[-1], dossier.reproduced
     typer.echo(

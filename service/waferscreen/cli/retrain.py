@@ -11,7 +11,7 @@ from waferscreen.cli.train import train_extra
 
 if TYPE_CHECKING:
     from waferscreen.access.callers import Caller
-    from waferscreen.operations.recalibration import Learned
+    from waferscreen.operations.recalibration import NewModel
     from waferscreen.runtime.service import Service
 
 commands = typer.Typer()
@@ -38,12 +38,12 @@ def retrain(
     choice = lot_choice(product, lot, since, until, _how_many(lot, since, last))
     with local_service() as (service, caller):
         options = replace(retraining.standing_options(service, product), programs=programs, device=device)
-        learned = retraining.retrain(service, caller, choice, replace(options, progress=True))
-        if failures := learned.manifest.failures:
+        new_model = retraining.retrain(service, caller, choice, replace(options, progress=True))
+        if failures := new_model.manifest.failures:
             typer.echo(f"Confirmed failures: {failures.note}")
-        if withheld := learned.material.failures_withheld:
+        if withheld := new_model.training_set.failures_withheld:
             typer.echo(f"{withheld:,} confirmed failures are on held or scrapped wafers, and were not used.")
-        _conclude(service, caller, learned, activate)
+        _conclude(service, caller, new_model, activate)
 
 
 @commands.command()
@@ -67,12 +67,12 @@ def _how_many(lot: Lots, since: Since, last: Last) -> int | None:
     return last if last or lot or since else _LOTS_UNLESS_CHOSEN
 
 
-def _conclude(service: "Service", caller: "Caller", learned: "Learned", activate: bool) -> None:
+def _conclude(service: "Service", caller: "Caller", new_model: "NewModel", activate: bool) -> None:
     from waferscreen.products import models
 
-    manifest, material = learned.manifest, learned.material
+    manifest, used = new_model.manifest, new_model.training_set
     typer.echo(
-        f"Uploaded model {manifest.version}, from {len(material.wafer_ids):,} wafers of {len(material.lots):,} lots: "
+        f"Uploaded model {manifest.version}, from {len(used.wafer_ids):,} wafers of {len(used.lots):,} lots: "
         f"threshold {manifest.calibration.threshold:.3f} for a yield of {manifest.target_yield:.1%}."
     )
     if activate:

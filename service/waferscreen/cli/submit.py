@@ -15,7 +15,7 @@ from waferscreen.cli.inputs import Files
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
-    from waferscreen.client.watcher import Rounds, Timing
+    from waferscreen.client.watcher import Timing, Watcher
 
 commands = typer.Typer()
 
@@ -61,8 +61,8 @@ def submit(
     from waferscreen.readers.reading import list_uploads
 
     paths = [upload.path.resolve() for upload in list_uploads(files)]
-    with _rounds(url, key, product, route, outbox, Timing(settle, patience)) as rounds:
-        refused = rounds.submit(paths)
+    with _watcher(url, key, product, route, outbox, Timing(settle, patience)) as watcher:
+        refused = watcher.submit(paths)
     if refused:
         raise InputError(f"{len(refused)} of {len(paths)} files were refused; see {outbox / _REFUSED}.")
 
@@ -98,21 +98,21 @@ def watch(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     timing = Timing(settle, patience, interval)
-    with suppress(KeyboardInterrupt), _rounds(url, key, product, route, outbox, timing) as rounds:
+    with suppress(KeyboardInterrupt), _watcher(url, key, product, route, outbox, timing) as watcher:
         typer.echo(f"Watching {folder}; maps go to {outbox}.")
-        rounds.watch(tester_files)
+        watcher.watch(tester_files)
 
 
 @contextmanager
-def _rounds(
+def _watcher(
     url: str, key: str, product: str | None, routes: list[str] | None, outbox: Path, timing: "Timing"
-) -> Iterator["Rounds"]:
+) -> Iterator["Watcher"]:
     from waferscreen.client.connection import Connection, open_http
     from waferscreen.client.ledger import open_ledger
     from waferscreen.client.outbox import Outbox
     from waferscreen.client.routing import Route
-    from waferscreen.client.sender import Courier
-    from waferscreen.client.watcher import Rounds
+    from waferscreen.client.sender import Sender
+    from waferscreen.client.watcher import Watcher
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", stream=sys.stdout)
     logging.getLogger("waferscreen.client").setLevel(logging.INFO)
@@ -121,5 +121,5 @@ def _rounds(
     ledger_path = outbox / f".ledger-{hashlib.sha256(url.rstrip('/').encode()).hexdigest()[:12]}.sqlite"
     with open_http(url, key) as http, open_ledger(ledger_path) as ledger:
         connection = Connection(http)
-        courier = Courier(connection, ledger, outbox / _REFUSED, product, parsed)
-        yield Rounds(courier, Outbox(outbox, connection, ledger), timing)
+        sender = Sender(connection, ledger, outbox / _REFUSED, product, parsed)
+        yield Watcher(sender, Outbox(outbox, connection, ledger), timing)

@@ -44,7 +44,7 @@ class Product(msgspec.Struct, frozen=True):
     temperature: str = ""
 
 
-class WaferState(msgspec.Struct, frozen=True):
+class FeedEntry(msgspec.Struct, frozen=True):
     id: int
     product: str
     sequence: int
@@ -54,7 +54,7 @@ class WaferState(msgspec.Struct, frozen=True):
 
 
 class Changes(msgspec.Struct):
-    items: list[WaferState]
+    items: list[FeedEntry]
     next_after: int
 
 
@@ -62,7 +62,7 @@ class Hold(msgspec.Struct):
     message: str
 
 
-class WaferReceipt(msgspec.Struct):
+class SentWafer(msgspec.Struct):
     id: int
     lot_key: str
     wf_key: str
@@ -77,7 +77,7 @@ class WaferReceipt(msgspec.Struct):
 
 
 class _Receipt(msgspec.Struct):
-    wafers: list[WaferReceipt]
+    wafers: list[SentWafer]
 
 
 class _Products(msgspec.Struct):
@@ -103,7 +103,7 @@ class Connection:
     def products(self) -> list[Product]:
         return _decoded(self._call("GET", "/v1/products", _ANY_FAULT), _Products).items
 
-    def post_lot(self, product: str, path: Path, name: str) -> list[WaferReceipt]:
+    def post_lot(self, product: str, path: Path, name: str) -> list[SentWafer]:
         label = name.encode(errors="replace").decode()
         with path.open("rb") as body:
             route = f"/v1/products/{quote(product, safe='')}/lots"

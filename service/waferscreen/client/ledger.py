@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from waferscreen.client.connection import Changes, WaferState
+from waferscreen.client.connection import Changes, FeedEntry
 from waferscreen_model.errors import WaferscreenError
 
 _SCHEMA = """
@@ -66,10 +66,10 @@ class Ledger:
         self._database.executemany("REPLACE INTO wafers VALUES (?, ?)", states)
         self._database.execute("REPLACE INTO feed VALUES (1, ?)", (changes.next_after,))
 
-    def stale_wafers(self) -> list[WaferState]:
-        return [msgspec.json.decode(state, type=WaferState) for (state,) in self._database.execute(_STALE)]
+    def stale_wafers(self) -> list[FeedEntry]:
+        return [msgspec.json.decode(state, type=FeedEntry) for (state,) in self._database.execute(_STALE)]
 
-    def note_written(self, state: WaferState) -> None:
+    def note_written(self, state: FeedEntry) -> None:
         query = "UPDATE followed SET written = ? WHERE wafer_id = ?"
         self._database.execute(query, (msgspec.json.encode(state), state.id))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 
-from waferscreen.client.connection import Changes, Connection, RefusedError, WaferState
+from waferscreen.client.connection import Changes, Connection, FeedEntry, RefusedError
 from waferscreen.client.ledger import Ledger
 from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.wafer_files import MAP_FORMATS, SUFFIXES, Format, map_formats, replace_files
@@ -37,7 +37,7 @@ class Outbox:
                 for wafer in self.ledger.stale_wafers():
                     self._replace(wafer, {})
 
-    def _write(self, wafer: WaferState) -> None:
+    def _write(self, wafer: FeedEntry) -> None:
         kinds: list[Format] = [*map_formats(bool(wafer.withheld), wafer.located), "csv"]
         try:
             self._replace(wafer, {kind: self.connection.wafer_file(wafer.id, kind) for kind in kinds})
@@ -55,7 +55,7 @@ class Outbox:
             )
         self.ledger.note_written(wafer)
 
-    def _replace(self, wafer: WaferState, files: dict[Format, bytes]) -> None:
+    def _replace(self, wafer: FeedEntry, files: dict[Format, bytes]) -> None:
         replace_files(self.folder / _safe(wafer.product), _safe(wafer.file_stem), files, (*MAP_FORMATS, "csv"))
 
 

@@ -1,4 +1,4 @@
-"""Takes one tester file to the service. The file itself is only ever read."""
+"""Sends one tester file to the service. The file itself is never changed."""
 
 import hashlib
 import logging
@@ -11,7 +11,7 @@ from enum import Enum, auto
 from http import HTTPStatus
 from pathlib import Path
 
-from waferscreen.client.connection import Connection, Product, RefusedError, WaferReceipt
+from waferscreen.client.connection import Connection, Product, RefusedError, SentWafer
 from waferscreen.client.ledger import Ledger, Stamp
 from waferscreen.client.routing import Route, choose_product
 from waferscreen.outputs.files import replacing
@@ -37,7 +37,7 @@ class Outcome(Enum):
 
 
 @dataclass(frozen=True)
-class Courier:
+class Sender:
     connection: Connection
     ledger: Ledger
     refused_folder: Path
@@ -108,7 +108,7 @@ class Courier:
         return self._copy_aside(path).with_name(f"{path.name[:200]}.reason.txt")
 
 
-def _summary(wafer: WaferReceipt) -> str:
+def _summary(wafer: SentWafer) -> str:
     return one_line(
         f"lot {wafer.lot_key or '-'}, wafer {wafer.wf_key or '-'}, revision {wafer.revision}: {wafer.dies:,} dies, "
         f"{wafer.passed:,} pass, {wafer.screened:,} screen, {wafer.failed:,} fail, {wafer.unscored:,} unscored; "

@@ -1,4 +1,4 @@
-"""Goes round the files again and again: each is sent once it is complete, and the outbox is kept in step."""
+"""Checks the tester's files at intervals, sends each once it is complete, and keeps the outbox up to date."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ from typing import NoReturn
 from waferscreen.client.connection import OutageError, Product
 from waferscreen.client.ledger import Stamp
 from waferscreen.client.outbox import Outbox
-from waferscreen.client.sender import Courier, Outcome
+from waferscreen.client.sender import Outcome, Sender
 from waferscreen_model.errors import WaferscreenError
 
 _log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ class _Sighting:
 
 
 @dataclass
-class Rounds:
-    courier: Courier
+class Watcher:
+    sender: Sender
     outbox: Outbox
     timing: Timing
     _seen: dict[Path, _Sighting] = field(default_factory=dict)
@@ -59,21 +59,21 @@ class Rounds:
 
     def watch(self, find_files: Callable[[], Iterable[Path]]) -> NoReturn:
         self.outbox.rewind()
-        for path, stamp in self.courier.ledger.stamps().items():
+        for path, stamp in self.sender.ledger.stamps().items():
             self._seen[path] = _Sighting(stamp, 0, Outcome.SENT)
         while True:
             try:
-                self._go_round(find_files())
+                self._send_due_files(find_files())
                 pause_seconds = self.timing.interval_seconds
             except (OutageError, OSError) as error:
                 pause_seconds = self._pause_after(error)
             time.sleep(pause_seconds)
 
-    def _go_round(self, paths: Iterable[Path]) -> None:
+    def _send_due_files(self, paths: Iterable[Path]) -> None:
         """Oldest first, since arrival decides between retests that carry no time."""
         present = [path for path in paths if self._look_at(path)]
         self.outbox.bring_up_to_date()
-        products = self.courier.connection.products()
+        products = self.sender.connection.products()
         for path in sorted(present, key=lambda path: self._seen[path].stamp.modified_ns):
             if self._try(path, products) is Outcome.SENT:
                 self.outbox.bring_up_to_date()
@@ -82,7 +82,7 @@ class Rounds:
     def _send_one(self, path: Path) -> bool:
         if not self._look_at(path):
             raise WaferscreenError(f"{path} is gone.")
-        if self._try(path, self.courier.connection.products()) is Outcome.FAILED:
+        if self._try(path, self.sender.connection.products()) is Outcome.FAILED:
             raise WaferscreenError(f"{path} was not sent, nor any file after it.")
         self.outbox.bring_up_to_date()
         self._outages = 0
@@ -131,6 +131,6 @@ class Rounds:
         }
         if not due.get(seen.outcome):
             return None
-        seen.outcome = self.courier.deliver(path, seen.stamp, products, wait_for_end=not overdue)
+        seen.outcome = self.sender.deliver(path, seen.stamp, products, wait_for_end=not overdue)
         seen.tried_at, seen.products = time.monotonic(), products
         return seen.outcome

@@ -1,7 +1,7 @@
 """Appends revisions to wafers, all or none.
 
 Scoring takes seconds, so it is done before any lock is taken. A wafer that someone else revised meanwhile is scored
-again under the lock, which is why no piece is ever lost and nobody has to try a third time.
+again under the lock, so that neither change is lost.
 """
 
 from collections.abc import Callable, Sequence
@@ -55,7 +55,7 @@ def draft_all(service: Service, product: str, tasks: Sequence[Task]) -> dict[Tas
 def commit(
     service: Service, caller: Caller, product: str, drafts: dict[Task, Draft], begin: Callable[[Connection], bool]
 ) -> bool:
-    """`begin` writes what belongs in the same transaction, and calls the rest off by returning False."""
+    """`begin` writes what belongs in the same transaction, and cancels the commit by returning False."""
     runtime = service.bundles.runtime
     made_by = {"created_by": caller.name, "runtime": runtime, "software_version": version("waferscreen")}
     with service.metrics.stage("store"), service.database.writing() as connection:

@@ -1,4 +1,4 @@
-"""Takes a lot in: read, merge, screen, store. The files are durable before the commit, and the reply comes after it."""
+"""Takes in a lot's files: reads them, screens each wafer, keeps the files, and only then commits the results."""
 
 import hashlib
 import json
@@ -62,7 +62,7 @@ class Submitted:
 def submit(
     service: Service, caller: Caller, product: str, received: Sequence[Received], hints: Hints | None = None
 ) -> Submitted:
-    """A repeat stores nothing. `receipts.get_receipt` gives the results either way."""
+    """A repeat stores nothing. `reply.get_receipt` gives the results either way."""
     caller.require("submit lots", product)
     with service.database.reading() as connection:
         method = current_method(connection, product)

@@ -79,12 +79,12 @@ class Dossier(Record):
 
 
 @dataclass(frozen=True)
-class StoredDie:
+class DieAddress:
     wafer_id: int
     row: int
 
 
-def find_die(service: Service, wanted: DieFilter) -> StoredDie:
+def find_die(service: Service, wanted: DieFilter) -> DieAddress:
     with service.database.reading() as connection:
         found = find_dies(connection, wanted, None, None, limit=_CANDIDATES_NAMED)
     if not found:
@@ -92,10 +92,10 @@ def find_die(service: Service, wanted: DieFilter) -> StoredDie:
     if len(found) > 1:
         named = (f"{die['wafer_id']}:{die['die_row']} (lot {die['lot_key']}, wafer {die['wf_key']})" for die in found)
         raise InputError(f"Several dies fit, such as {', '.join(named)}. Name the lot and wafer, or give --id.")
-    return StoredDie(found[0]["wafer_id"], found[0]["die_row"])
+    return DieAddress(found[0]["wafer_id"], found[0]["die_row"])
 
 
-def export_dossier(service: Service, caller: Caller, die: StoredDie, as_of: datetime, out: Path) -> Dossier:
+def export_dossier(service: Service, caller: Caller, die: DieAddress, as_of: datetime, out: Path) -> Dossier:
     """`out` appears only when it is whole."""
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty; give a new folder.")
@@ -114,7 +114,7 @@ def export_dossier(service: Service, caller: Caller, die: StoredDie, as_of: date
 @dataclass(frozen=True)
 class _Export:
     service: Service
-    die: StoredDie
+    die: DieAddress
     as_of: datetime
     folder: Path
 

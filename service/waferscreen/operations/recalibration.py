@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.access.callers import Caller
-from waferscreen.operations.training_set import Material, gather, stored_wafer
+from waferscreen.operations.training_set import TrainingSet, find_training_set, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
 from waferscreen.store.lots import LotChoice
@@ -19,28 +19,28 @@ from waferscreen_model.wafer import Wafer
 
 
 @dataclass(frozen=True)
-class Learned:
+class NewModel:
     """A model that is uploaded, but not active."""
 
     manifest: Manifest
-    material: Material
+    training_set: TrainingSet
 
 
-def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> Learned:
+def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> NewModel:
     caller.require("administer", choice.product)
     with service.database.reading() as connection:
         active = current_method(connection, choice.product).model
-    material = gather(service, choice, but_lots=service.bundles.load(active).manifest.training_lots)
-    if not material.lots:
+    training_set = find_training_set(service, choice, but_lots=service.bundles.load(active).manifest.training_lots)
+    if not training_set.lots:
         raise InputError(f"None of these wafers will do: each is held, scrapped, or trained model {active.version}.")
 
     def without_failures(wafer_id: int) -> Wafer:
-        wafer, rows = stored_wafer(service, wafer_id), material.failure_rows.get(wafer_id)
+        wafer, rows = stored_wafer(service, wafer_id), training_set.failure_rows.get(wafer_id)
         return wafer.take(np.delete(np.arange(len(wafer)), rows)) if rows else wafer
 
-    wafers = LazyWafers(material.wafer_ids, without_failures)
+    wafers = LazyWafers(training_set.wafer_ids, without_failures)
     with service.spool() as scratch:
         out = Path(scratch, "model")
-        manifest = recalibrate(service.bundles.folder(active), wafers, out, material.method.recipe.recipe.aliases)
+        manifest = recalibrate(service.bundles.folder(active), wafers, out, training_set.method.recipe.recipe.aliases)
         upload_model(service, caller, out)
-    return Learned(manifest, material)
+    return NewModel(manifest, training_set)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.access.callers import Caller
-from waferscreen.operations.recalibration import Learned
-from waferscreen.operations.training_set import gather, stored_wafer
+from waferscreen.operations.recalibration import NewModel
+from waferscreen.operations.training_set import find_training_set, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
 from waferscreen.store.lots import LotChoice
@@ -26,7 +26,7 @@ from waferscreen_model.wafer import Wafer
 
 
 def standing_options(service: Service, product: str) -> TrainingOptions:
-    """The choices that the active model was trained with, as far as its manifest tells, and the recipe's yield."""
+    """Options that train a model like the active one: its preset, seed and tests, and the recipe's yield."""
     with service.database.reading() as connection:
         method = current_method(connection, product)
     manifest = service.bundles.load(method.model).manifest
@@ -36,26 +36,26 @@ def standing_options(service: Service, product: str) -> TrainingOptions:
     return TrainingOptions(product, manifest.preset, target_yield, manifest.seed, tests)
 
 
-def retrain(service: Service, caller: Caller, choice: LotChoice, options: TrainingOptions) -> Learned:
+def retrain(service: Service, caller: Caller, choice: LotChoice, options: TrainingOptions) -> NewModel:
     """A failure's wafer is used however old it is, so that no defect is forgotten when the lots move on."""
     caller.require("administer", choice.product)
-    material = gather(service, choice)
-    if not material.lots:
+    training_set = find_training_set(service, choice)
+    if not training_set.lots:
         raise InputError(f"Product {choice.product} has no wafer in those lots that is neither held nor scrapped.")
-    active, aliases = service.bundles.load(material.method.model), material.method.recipe.recipe.aliases
+    active, aliases = service.bundles.load(training_set.method.model), training_set.method.recipe.recipe.aliases
 
     def prepare(wafer_id: int) -> Wafer:
         wafer = _in_terms_of(active, stored_wafer(service, wafer_id), aliases)
-        return _named(wafer, wafer_id, material.failure_rows.get(wafer_id, ()))
+        return _named(wafer, wafer_id, training_set.failure_rows.get(wafer_id, ()))
 
-    wafers = LazyWafers(list(dict.fromkeys([*material.wafer_ids, *material.failure_rows])), prepare)
-    failed = ((prepare(wafer_id), rows) for wafer_id, rows in material.failure_rows.items())
+    wafers = LazyWafers(list(dict.fromkeys([*training_set.wafer_ids, *training_set.failure_rows])), prepare)
+    failed = ((prepare(wafer_id), rows) for wafer_id, rows in training_set.failure_rows.items())
     failures = tuple(DieId.of(wafer, row) for wafer, rows in failed for row in rows)
     # Not in the spool, which is swept of anything older than a long training run.
     with tempfile.TemporaryDirectory() as scratch:
         manifest = train(wafers, Path(scratch), replace(options, failures=failures))
         upload_model(service, caller, Path(scratch), choice.product)
-    return Learned(manifest, material)
+    return NewModel(manifest, training_set)
 
 
 def _any_of(names: Iterable[str]) -> str | None:

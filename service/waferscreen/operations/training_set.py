@@ -14,7 +14,7 @@ from waferscreen_model.wafer import Wafer
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingSet:
     """Dies that the model screened stay in, or the threshold would tighten with every cycle."""
 
     method: Method
@@ -29,7 +29,7 @@ class Material:
         return list(chain.from_iterable(self.lots))
 
 
-def gather(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> Material:
+def find_training_set(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> TrainingSet:
     with service.database.reading() as connection:
         method = current_method(connection, choice.product)
         lots = chosen_lots(connection, choice, lambda one: one.status not in WITHHELD and one.lot_key not in but_lots)
@@ -38,7 +38,7 @@ def gather(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) ->
     for die in dies:
         if die.status not in WITHHELD:
             rows.setdefault(die.wafer_id, []).append(die.die_row)
-    return Material(method, lots, rows, sum(die.status in WITHHELD for die in dies))
+    return TrainingSet(method, lots, rows, sum(die.status in WITHHELD for die in dies))
 
 
 def stored_wafer(service: Service, wafer_id: int) -> Wafer:

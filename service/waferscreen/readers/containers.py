@@ -66,7 +66,7 @@ class Format:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def errors_named(name: str) -> Iterator[None]:
     """Put `name` in front of the message of an input error."""
     try:
         yield
@@ -88,7 +88,7 @@ class Unwrapper:
         self._bytes = self._members = 0
 
     def bodies(self, upload: Upload, layers: int = 0) -> Iterator[Body]:
-        with blaming(upload.name), upload.path.open("rb") as stream:
+        with errors_named(upload.name), upload.path.open("rb") as stream:
             kind = self._sniff(stream.read(_HEAD_BYTES))
             members = self._zip_members(upload.path) if kind == "zip" else []
             names = {member.filename for member in members}
@@ -106,7 +106,7 @@ class Unwrapper:
         for member in streams:
             name = f"{upload.name}/{member.filename}" if member else upload.name
             with tempfile.NamedTemporaryFile(prefix="waferscreen-") as plain:
-                with blaming(name):
+                with errors_named(name):
                     self._inflate(upload.path, kind, member, plain)
                 yield from self.bodies(Upload(Path(plain.name), name), layers + 1)
 

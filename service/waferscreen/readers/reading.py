@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from waferscreen.readers.containers import Unwrapper, Upload, blaming, is_clutter
+from waferscreen.readers.containers import Unwrapper, Upload, errors_named, is_clutter
 from waferscreen.readers.formats import FORMATS
 from waferscreen.readers.json_lot import read_json
 from waferscreen.readers.merging import merge, merge_key
@@ -43,7 +43,7 @@ class _DecodedFiles:
                 self.pieces.setdefault(key, []).append((file, index))
                 # Merging the pieces without their dies finds now whatever would keep them from merging later.
                 outline = wafer.take(np.arange(0))
-                with blaming(upload.name):
+                with errors_named(upload.name):
                     outlines[key] = merge([outlines[key], outline]) if key in outlines else outline
                     if len(self.pieces[key]) > 1:
                         dies = tally.dies_of[wafer.lot_key, wafer.wf_key]
@@ -93,7 +93,7 @@ def estimate_bytes(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAU
     """About the most memory that `read` will need, without decoding any values."""
     unwrapper, size_bytes = Unwrapper(FORMATS, options.limits), 0
     for body in chain.from_iterable(map(unwrapper.bodies, list_uploads(paths))):
-        with blaming(body.name):
+        with errors_named(body.name):
             size_bytes += FORMATS[body.kind].estimate(body, options)
     return size_bytes
 
@@ -131,7 +131,7 @@ def list_uploads(paths: Iterable[Path | Upload]) -> list[Upload]:
 def _decode(upload: Upload, unwrapper: Unwrapper, options: ReadOptions, tally: _Tally) -> list[Wafer]:
     wafers = []
     for body in unwrapper.bodies(upload):
-        with blaming(body.name):
+        with errors_named(body.name):
             found = FORMATS[body.kind].read(body, options)
             tally.add(found)
         wafers += found

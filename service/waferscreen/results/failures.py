@@ -61,7 +61,7 @@ def record_failure(service: Service, caller: Caller, wafer_id: int, row: int, re
 def record_failures(
     service: Service, caller: Caller, product: str, uploads: Sequence[Upload], report: FailureReport
 ) -> Recorded:
-    """The files list dies by their id columns. All are recorded or, if one cannot be told, none."""
+    """The files list dies by their id columns. If any row fits no stored die, or several, nothing is recorded."""
     caller.require("decide", product)
     with service.database.reading() as connection:
         find_product(connection, product)

@@ -28,7 +28,7 @@ _RESULTS_PER_DIE = 500
 _SIGNATURE_TESTS = 16
 _USUAL_SIGMAS = 1.0
 _GROSS_SIGMAS = 6.0
-# Counted into each program, or chance in a program of one test would outweigh a real shift in a long one.
+# Each program is padded with this many ordinary tests. Otherwise noise in a one-test program outweighs a real shift.
 _ORDINARY_TESTS = 8
 
 
@@ -117,7 +117,7 @@ def _signature(service: Service, caller: Caller, wafer_id: int, row: int) -> tup
 def _next_wafers(
     service: Service, caller: Caller, product: str, tests: int, search: Search
 ) -> tuple[list[WaferRecord], str | None]:
-    """At least one, however large, so that every request gets on."""
+    """As many wafers as one request may score, and always at least one, with the cursor of the rest."""
     page = list_wafers(service, caller, Paging(limit=_WAFERS_PER_REQUEST, cursor=search.cursor), product=product)
     work = np.cumsum([wafer.summary.dies * (tests + _RESULTS_PER_DIE) for wafer in page.items])
     wafers = page.items[: max(1, int((work <= _RESULTS_PER_REQUEST).sum()))]

@@ -82,7 +82,7 @@ class RevisionRecord(Signed):
 
 @dataclass(frozen=True, eq=False)
 class WaferState:
-    """One revision of a wafer, with the dispositions made up to the next. `record` is always the current one."""
+    """A wafer at one revision, with the dispositions made before the next. `record` describes the wafer today."""
 
     record: WaferRecord
     revision: Revision

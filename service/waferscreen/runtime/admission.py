@@ -1,4 +1,4 @@
-"""Bounds the work in hand, so that overload gives a refusal and never an out-of-memory kill."""
+"""Limits how many lots are worked on at once, so that an overloaded service refuses and keeps within its memory."""
 
 import ctypes
 import platform
@@ -29,7 +29,7 @@ class Admission:
         self.in_work = 0
 
     def place(self) -> AbstractContextManager[None]:
-        """Held from an upload's first byte to its reply. Never waits."""
+        """A place in the queue, held from an upload's first byte to its reply. Refuses at once if none is free."""
         return _holding(self._places, 0)
 
     def inspection(self) -> AbstractContextManager[None]:

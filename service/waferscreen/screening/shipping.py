@@ -41,7 +41,7 @@ class Shipping:
 
 
 def what_ships(results: pa.Table, held: bool, holds_since: int, dispositions: Sequence[Disposition]) -> Shipping:
-    """`results` and `holds_since` are a revision's. Of the dispositions, oldest first, the last that stands decides."""
+    """Apply the dispositions, oldest first, to a revision. A release from before a retest or a new hold is skipped."""
     cleared = results["ships"].to_numpy() & ~results["screened_before"].to_numpy()
     tested_in = results["tested_in"].to_numpy()
     status: Status = "hold" if held else "ok"

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from waferscreen.api import reference
-from waferscreen.api.key_auth import Guard
+from waferscreen.api.key_auth import KeyAuth
 from waferscreen.api.request_log import RequestLog
 from waferscreen.api.routes import access, dies, lots, probes, products, submissions, wafers
 from waferscreen.products.catalog import active_models
@@ -27,7 +27,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(probes.router, responses={"503": reference.PROBLEM_RESPONSES["503"]})
     reference.install(app)
     # The last one added is the outermost.
-    app.add_middleware(Guard, service=service)
+    app.add_middleware(KeyAuth, service=service)
     site.install(app)
     app.add_middleware(RequestLog, metrics=service.metrics)
     service.metrics.watch_capacity(lambda: service.admission.in_work, service.settings.max_lots_in_work)

@@ -36,7 +36,7 @@ _COLUMNS = "{:<7} {:<44} {:>16} {:>10}"
 
 
 @dataclass(frozen=True)
-class Story:
+class DemoLot:
     remark: str
     lot: Lot
     reprobe: Wafer | None = None
@@ -54,7 +54,7 @@ def run_demo(host: str, port: int, folder: Path | None) -> None:
         # Built without reading the environment, which may name a real database or bucket.
         key = secrets.token_urlsafe(18)
         settings = Settings.model_construct(data_dir=root / "data", admin_key=SecretStr(key), log_level="WARNING")
-        with _presenting(url, key, stories(fab), root / "lots"):
+        with _presenting(url, key, demo_lots(fab), root / "lots"):
             run_server(settings, [root / "model"], host, port)
 
 
@@ -66,19 +66,19 @@ def training_wafers(fab: Fab) -> list[Wafer]:
     return [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2).wafers]
 
 
-def stories(fab: Fab) -> list[Story]:
+def demo_lots(fab: Fab) -> list[DemoLot]:
     usual = partial(fab.lot, wafers=_WAFERS, defect_rate=_DEFECT_RATE)
     probed, mended = usual("SIM-03"), usual("SIM-03", fail_rate=0.0, defect_rate=0.0).wafers[1]
     held = usual("SIM-04")
     held.wafers[2] = usual("SIM-04", fail_rate=0.3, defect_rate=0.0).wafers[2]
     held.defects[:] = [defect for defect in held.defects if defect.wf_key != held.wafers[2].wf_key]
     return [
-        Story("defects of six kinds", usual("SIM-01")),
-        Story("a faint, recurring defect", usual("SIM-02", kinds=["recurring"])),
-        Story("wafer 02 is probed again", probed, mended.take(np.flatnonzero(~probed.wafers[1].passed)[::2])),
-        Story("wafer 03 has a low tester yield", held),
-        Story("a defect in one corner of every wafer", _in_one_corner(fab, "SIM-05")),
-        Story("defects of six kinds", usual("SIM-06")),
+        DemoLot("defects of six kinds", usual("SIM-01")),
+        DemoLot("a faint, recurring defect", usual("SIM-02", kinds=["recurring"])),
+        DemoLot("wafer 02 is probed again", probed, mended.take(np.flatnonzero(~probed.wafers[1].passed)[::2])),
+        DemoLot("wafer 03 has a low tester yield", held),
+        DemoLot("a defect in one corner of every wafer", _in_one_corner(fab, "SIM-05")),
+        DemoLot("defects of six kinds", usual("SIM-06")),
     ]
 
 
@@ -117,7 +117,7 @@ def _train(fab: Fab, out: Path) -> None:
 
 
 @contextmanager
-def _presenting(url: httpx.URL, key: str, told: list[Story], folder: Path) -> Iterator[None]:
+def _presenting(url: httpx.URL, key: str, examples: list[DemoLot], folder: Path) -> Iterator[None]:
     """Posts from a thread once the service answers, since the service needs the main one for its signals."""
     stopped = threading.Event()
 
@@ -127,7 +127,7 @@ def _presenting(url: httpx.URL, key: str, told: list[Story], folder: Path) -> It
             while not _is_listening(url):
                 if stopped.wait(0.1):
                     return
-            _post_all(client, told, folder)
+            _post_all(client, examples, folder)
         print(f"\nOpen {url} and sign in with the key {key}\nCtrl-C stops the demo.", flush=True)
 
     def stop_on_failure(error: BaseException | None) -> None:
@@ -166,22 +166,22 @@ class Tally:
         return _COLUMNS.format(lot_key, remark, caught, f"{self.lost / self.healthy:.1%}")
 
 
-def _post_all(client: httpx.Client, told: list[Story], folder: Path) -> None:
+def _post_all(client: httpx.Client, examples: list[DemoLot], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     print("\nThe data is SIMULATED, with planted defects that pass every test. Real wafers will differ.\n")
     print(_COLUMNS.format("Lot", "", "Defects caught", "Yield loss"))
     total, returned = Tally(), None
-    for story in told:
-        lot_key = story.lot.wafers[0].lot_key
-        reply = _post(client, story.lot.wafers, folder / f"{lot_key}.parquet")
-        if story.reprobe is not None:
-            _post(client, [story.reprobe], folder / f"{lot_key}-reprobe.parquet")
-        defective = _defective(reply["dies"], story.lot.defects)
+    for example in examples:
+        lot_key = example.lot.wafers[0].lot_key
+        reply = _post(client, example.lot.wafers, folder / f"{lot_key}.parquet")
+        if example.reprobe is not None:
+            _post(client, [example.reprobe], folder / f"{lot_key}-reprobe.parquet")
+        defective = _defective(reply["dies"], example.lot.defects)
         tally = _tally(reply["dies"], defective)
         held = any(wafer["status"] == "hold" for wafer in reply["wafers"])
-        print(tally.line(lot_key, story.remark + (": held" if held else "")), flush=True)
+        print(tally.line(lot_key, example.remark + (": held" if held else "")), flush=True)
         total += tally
-        if story.lot.defects[0].kind == "recurring":
+        if example.lot.defects[0].kind == "recurring":
             returned = returned or _record_return(client, defective)
     print(total.line("All", ""))
     print("\nYield loss is the share of the healthy, tester-passed dies that was screened.")

@@ -16,7 +16,7 @@ from waferscreen.runtime.logs import configure_logging
 from waferscreen.runtime.service import Service, open_service
 from waferscreen.runtime.settings import Settings
 from waferscreen.server.app import create_app
-from waferscreen.server.warmup import kept_ready
+from waferscreen.server.warmup import kept_warm
 from waferscreen_model.errors import InputError
 
 
@@ -29,7 +29,7 @@ def run_server(settings: Settings, model_folders: Sequence[Path], host: str, por
         for folder in model_folders:
             model = upload_model(service, local_caller(), folder)
             activate(service, local_caller(), model.product, model.version)
-        with kept_ready(service):
+        with kept_warm(service):
             if key := create_first_key(service, local_caller()):
                 print(f"Admin key, shown only this once: {key}", flush=True)
             # What start-up built lives for good, so the collector need not pause a request to scan it.

@@ -1,4 +1,4 @@
-"""Keeps a serving process ready: the active models warm, and the spool clear of what a killed process left."""
+"""Loads the active models before their first lot, and deletes the uploads that a killed process left behind."""
 
 import logging
 import threading
@@ -17,18 +17,18 @@ _INTERVAL_SECONDS = 2
 
 
 @contextmanager
-def kept_ready(service: Service) -> Iterator[None]:
-    """Ready on entry. Later, a model that another replica activates is usually warm here before its first lot."""
+def kept_warm(service: Service) -> Iterator[None]:
+    """Warms up before the block starts, then watches in a thread for models that another replica activates."""
     tried: set[str] = set()
     stop = threading.Event()
 
     def repeat() -> None:
         while not stop.wait(_INTERVAL_SECONDS):
-            _tend(service, tried)
+            _warm_and_tidy(service, tried)
 
     reading.warm_up()
-    _tend(service, tried)
-    thread = threading.Thread(target=repeat, name="upkeep", daemon=True)
+    _warm_and_tidy(service, tried)
+    thread = threading.Thread(target=repeat, name="warmup", daemon=True)
     thread.start()
     try:
         yield
@@ -37,7 +37,7 @@ def kept_ready(service: Service) -> Iterator[None]:
         thread.join()
 
 
-def _tend(service: Service, tried: set[str]) -> None:
+def _warm_and_tidy(service: Service, tried: set[str]) -> None:
     """A model that fails here is tried again by its first lot, which reports the cause to its sender."""
     try:
         service.recent.forget_if_idle()
@@ -48,4 +48,4 @@ def _tend(service: Service, tried: set[str]) -> None:
                 screen.warm_up(service.bundles.load(stored))
                 _log.info("Model %s of product %s is warm", stored.version, stored.product)
     except (WaferscreenError, OSError) as error:
-        _log.warning("Upkeep failed: %s", error)
+        _log.warning("Warming models or clearing the spool failed: %s", error)

@@ -29,7 +29,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Piece:
-    """The wafer at `position` in what a submission's files decode to."""
+    """The dies of one wafer that came in one submission. `position` is that wafer's place among the submission's."""
 
     submission_id: str
     position: int
@@ -46,7 +46,7 @@ class Revision:
     pieces: tuple[Piece, ...]
     zpat_positions: ZpatPositions | None
     holds_since: int
-    """The revision from which the holds and the measurements have stood as they are."""
+    """The last revision that brought new measurements or a new hold. An earlier release of the wafer is void."""
     summary: WaferSummary
     setup: Setup
     runtime: str
@@ -67,7 +67,7 @@ class Revision:
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """What was stored when a draft was begun."""
+    """What a wafer's next revision builds on: its current one, if any, and its lot's Z-PAT positions."""
 
     previous: Revision | None
     zpat_positions: ZpatPositions | None

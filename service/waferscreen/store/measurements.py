@@ -99,7 +99,7 @@ class Measurements:
 
 
 def continued(wafer: Wafer, later: Wafer, first: Piece) -> Wafer:
-    """The wafer's first piece fixes whether part ids are unique, so that no die ever changes its row."""
+    """Merge a later piece. The first piece's `unique_part_ids` applies, so that no die ever changes its row."""
     return merge([wafer, later], first.read_options["unique_part_ids"])
 
 

@@ -74,13 +74,13 @@ class _Search:
     def by_die(self) -> Sequence[Row]:
         query = dies.select().where(*self._equal(dies, *_OF_DIE))
         if self.wanted.test is not None:
-            query = query.where(_holds(die_tests, _same_die(), die_tests.c.test == self.wanted.test))
+            query = query.where(_exists(die_tests, _same_die(), die_tests.c.test == self.wanted.test))
         return self._walk(dies, query.where(FLAGGED) if self.wanted.part_id is None else query)
 
     def by_test(self) -> Sequence[Row]:
         query = sa.select(*die_tests.c["wafer_id", "die_row"]).where(die_tests.c.test == self.wanted.test)
         if position := self._equal(dies, "die_x", "die_y"):
-            query = query.where(_holds(dies, _same_die(), *position))
+            query = query.where(_exists(dies, _same_die(), *position))
         keys = [tuple(key) for key in self._walk(die_tests, query)]
         found: dict[tuple[int, int], Row] = {}
         for start in range(0, len(keys), _DIES_PER_STEP):
@@ -125,7 +125,7 @@ class _Search:
         order = [table.c[name] for name in DIE_ORDER]
         query = query.where(*self._common(table)).order_by(*map(sa.desc, order)).limit(self.limit)
         if self.wanted.wf_key is not None:
-            query = query.where(_holds(wafers, wafers.c.id == table.c.wafer_id, wafers.c.wf_key == self.wanted.wf_key))
+            query = query.where(_exists(wafers, wafers.c.id == table.c.wafer_id, wafers.c.wf_key == self.wanted.wf_key))
         if self.after:
             query = query.where(sa.tuple_(*order) < self.after)
         if self.connection.dialect.name == "postgresql":
@@ -150,7 +150,7 @@ def _same_die() -> sa.ColumnElement[bool]:
     return (die_tests.c.wafer_id == dies.c.wafer_id) & (die_tests.c.die_row == dies.c.die_row)
 
 
-def _holds(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+def _exists(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
     """EXISTS, in a form that a planner cannot turn into a join."""
     return sa.select(sa.func.count()).select_from(table).where(*conditions).scalar_subquery() > 0
 

@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 1000
 
 @contextmanager
 def embedded(folder: Path) -> Iterator[Database]:
-    """At the current schema, however old the file is. Closing it folds its log into the one file."""
+    """The SQLite database in `folder`, migrated to the current schema. Once closed, it is a single file."""
     database = Database(None, folder)
     try:
         migrate(database)
@@ -48,7 +48,7 @@ def contents(database: Database) -> tuple[int, Sequence[str]]:
 
 
 def copy_tables(source: Connection, target: Connection) -> None:
-    """What a new installation holds, its secret and its first key, gives way."""
+    """Replaces whatever `target` holds, such as a new installation's secret and first key."""
     for table in tables.metadata.sorted_tables:
         target.execute(table.delete())
         for rows in source.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE)).mappings().partitions():

@@ -1,4 +1,4 @@
-"""Stands before the guard on the pages' paths: knows a browser by its cookie, and answers it in HTML."""
+"""Checks the session cookie on page routes, and shows their errors as pages."""
 
 from urllib.parse import urlencode
 
@@ -25,7 +25,7 @@ _HEADERS = {
 }
 
 
-class Gate:
+class SessionAuth:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
@@ -68,7 +68,7 @@ def _is_page(scope: Scope) -> bool:
 
 
 def _recognize(request: Request) -> None:
-    """Without a signed-in session it names nobody, and the guard asks for a key."""
+    """Set the request's caller from its cookie. If nobody is signed in, `KeyAuth` asks for a key next."""
     request.state.session = session = read_session(request)
     if session.fingerprint and request.scope["path"] != SIGN_IN:
         request.state.caller = recognize(request.app.state.service, session.fingerprint)

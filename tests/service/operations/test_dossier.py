@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tests.service.floor import die_path, first
 from waferscreen.errors import ConflictError, NotFoundError, UnavailableError
-from waferscreen.operations.dossier import StoredDie, export_dossier
+from waferscreen.operations.dossier import DieAddress, export_dossier
 from waferscreen.store.history import encode_results, load_revision
 from waferscreen.store.tables import revisions
 from waferscreen_model.errors import InputError
@@ -21,7 +21,7 @@ def by_id(die):
 def test_what_happened_later_is_left_out(floor, admin, wafers, tmp_path):
     before = datetime.now(UTC)
     die = first(floor.submit(wafers[0]), "pass")
-    stored, then = StoredDie(die["wafer_id"], die["die_row"]), datetime.now(UTC)
+    stored, then = DieAddress(die["wafer_id"], die["die_row"]), datetime.now(UTC)
     floor.dispose(die_path(die), "scrap")
     floor.post(f"{die_path(die)}/failures", 201, json={})
     early = export_dossier(floor.service, admin, stored, then, tmp_path / "early")

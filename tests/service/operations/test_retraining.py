@@ -41,7 +41,7 @@ def usable_dies(embedded, wafers):
 
 def test_retraining_uses_screened_dies_but_no_held_wafer_or_failure(embedded, admin, usable_dies):
     before, learned = active_version(embedded), retrained(embedded, admin)
-    assert (learned.manifest.training_dies, learned.material.failures_withheld) == (usable_dies, 1)
+    assert (learned.manifest.training_dies, learned.training_set.failures_withheld) == (usable_dies, 1)
     assert active_version(embedded) == before
     assert embedded.get("/v1/products/demo/models")["items"][0]["version"] == learned.manifest.version
 

@@ -17,7 +17,7 @@ from waferscreen.readers.containers import Body, CutShortError
 from waferscreen.readers.options import MIB, ReadOptions, check_limit
 from waferscreen.readers.tables.cells import ANY_NUMBER, BLANKS, decimal_mark
 from waferscreen.readers.tables.columns import DIE_ROLES, Columns, classify
-from waferscreen.readers.tables.layout import Layout, Row, extent, find_header, find_layout, head_of, roles_in
+from waferscreen.readers.tables.layout import Row, TableLayout, extent, find_header, find_layout, head_of, roles_in
 from waferscreen.readers.tables.sheet import Sheet
 from waferscreen.readers.tables.tabular import read_sheet
 from waferscreen_model.errors import InputError
@@ -49,7 +49,7 @@ class _Text:
     def head(self) -> list[Row]:
         return head_of(row for _, row in self.rows())
 
-    def dies(self, layout: Layout) -> Iterator[tuple[int, Row]]:
+    def dies(self, layout: TableLayout) -> Iterator[tuple[int, Row]]:
         return ((line, row) for line, row in islice(self.rows(strict=True), layout.first_die, None) if extent(row))
 
 
@@ -132,7 +132,9 @@ def _separated(data: bytes, separators: str, line_word: str, options: ReadOption
     return max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
 
 
-def _read_table(text: _Text, layout: Layout, columns: Columns, sample: Sequence[Row], options: ReadOptions) -> pa.Table:
+def _read_table(
+    text: _Text, layout: TableLayout, columns: Columns, sample: Sequence[Row], options: ReadOptions
+) -> pa.Table:
     """Tests come as numbers where all rows hold what the first few do; otherwise as text, to be looked at closely."""
     named, width = len(layout.names), len(sample[0])
     types, decimal = _likely_types(sample, named, columns, options)
@@ -172,7 +174,7 @@ def _is_regular(table: pa.Table) -> bool:
     )
 
 
-def _tidied(text: _Text, layout: Layout, columns: Columns, options: ReadOptions) -> memoryview:
+def _tidied(text: _Text, layout: TableLayout, columns: Columns, options: ReadOptions) -> memoryview:
     """The dies' rows alone, separated by commas, with short rows filled."""
     width, needed = len(layout.names), max(columns.roles.values(), default=0) + 1
     tidy = io.TextIOWrapper(buffer := io.BytesIO(), encoding="utf-8", newline="")

@@ -32,7 +32,7 @@ _SIDES = {"up": "up", "top": "up", "right": "right", "down": "down", "bottom": "
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     names: list[str]
     first_die: int
     """How many rows come before the first die."""
@@ -88,7 +88,7 @@ def find_header(head: Sequence[Row], mapping: Mapping[str, str]) -> int:
     return max((index for index in filled if index <= last), key=merit)
 
 
-def find_layout(head: Sequence[Row], mapping: Mapping[str, str]) -> Layout:
+def find_layout(head: Sequence[Row], mapping: Mapping[str, str]) -> TableLayout:
     header = find_header(head, mapping)
     names = [tidy_name(unescape_formula(cell)) for cell in head[header][: extent(head[header])]]
     fractions = [name for name in names if _IS_NUMBER(name) and not name.isdigit()]
@@ -100,7 +100,7 @@ def find_layout(head: Sequence[Row], mapping: Mapping[str, str]) -> Layout:
     described = {label: row for row in head[:header] if extent(row) > 2 and (label := _label(row))} | below
     labelled = next((row for row in described.values() if _label(row)), None)
     facts = _facts(head[:header])
-    return Layout(
+    return TableLayout(
         names,
         header + 1 + count,
         lot_key=next((value for key, value in facts if role_of(key, mapping) == "lot_key"), ""),

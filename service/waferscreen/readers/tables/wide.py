@@ -58,7 +58,7 @@ def with_tests(
                 raise InputError(f"column {tests[test]!r} is shorter than the table; the file is damaged.")
             values = np.ascontiguousarray(values).view()
             values.flags.writeable = False  # one compiled variant for each type of float
-            _deal(values, rows, starts, test, len(tests), cells)
+            _copy_to_wafers(values, rows, starts, test, len(tests), cells)
 
     last_row = int(rows.max())
     step = max(1, _CELLS_PER_FETCH // (last_row + 1))
@@ -80,7 +80,7 @@ def settle_decimal(columns: Sequence[Column], options: ReadOptions) -> DecimalMa
 
 
 @kernel
-def _deal(values: NDArray[Any], rows: Indices, starts: Indices, test: int, tests: int, cells: Floats) -> None:
+def _copy_to_wafers(values: NDArray[Any], rows: Indices, starts: Indices, test: int, tests: int, cells: Floats) -> None:
     for wafer in range(len(starts) - 1):
         own = rows[starts[wafer] : starts[wafer + 1]]
         first = starts[wafer] * tests + test * len(own)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
-from waferscreen.readers.containers import Body, blaming, inflated
+from waferscreen.readers.containers import Body, errors_named, inflated
 from waferscreen.readers.options import Limits, ReadOptions, check_limit
 from waferscreen.readers.tables.delimited import read_delimited
 from waferscreen.readers.tables.layout import Row, find_header, head_of, roles_in
@@ -25,7 +25,7 @@ def read_workbook(body: Body, options: ReadOptions) -> list[Wafer]:
     for sheet in _sheets_of_dies(_sheets(body.path), options):
         text = io.StringIO()
         csv.writer(text).writerows(_rows(sheet))
-        with blaming(f"sheet {sheet.name!r}"):
+        with errors_named(f"sheet {sheet.name!r}"):
             wafers += read_delimited(text.getvalue().encode(), options, separator=",", line_word="row")
     return wafers
 
