@@ -7,49 +7,19 @@ from waferscreen_model.rules.spatial import at_positions, failing_positions
 from waferscreen_model.wafer import ABSENT
 
 # x failed. G has half of its adjacent dies failed or more: 4 of 8 inside, 3 of 5 at the edge, 2 of 3 in the corner.
-MAP = [
-    "G",
-    "x",
-    ".",
-    ".",
-    ".",
-    ".",
-    "x",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    ".",
-    "x",
-    "x",
-    "x",
-    ".",
-    ".",
-    ".",
-    "x",
-    "G",
-    "G",
-    "x",
-    ".",
-    ".",
-    ".",
-    ".",
-    "x",
-    "G",
-]
+MAP = """
+    G x . . . .
+    x . . . . .
+    . . . . . .
+    . . x x x .
+    . . x G G x
+    . . . . x G
+"""
 
 
 @pytest.mark.parametrize("step", [(1, 1), (2, 2), (4, 1)])
 def test_gdbn_flags_good_dies_with_half_their_neighbours_failed(step):
-    dies = np.array(MAP)
+    dies = np.array(MAP.split())
     wafer = one_test(np.zeros(36), passed=dies != "x", **grid(6, step))
     assert flagged(Rule.GDBN, wafer) == np.flatnonzero(dies == "G").tolist()
     assert flagged(Rule.GDBN, wafer, gdbn_share=0.6) == [0, 27, 35]
