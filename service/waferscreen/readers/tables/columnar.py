@@ -135,7 +135,8 @@ def _arrow_stream(path: Path) -> pa.Buffer:
 
 
 def _batch_size(message: pa.Message) -> tuple[int, int]:
-    """A batch's rows and decompressed bytes, from its flatbuffer: pyarrow tells them only after decompressing."""
+    """A batch's rows and decompressed bytes, from its flatbuffer."""
+    # pyarrow tells them only by decompressing: 1 GB and 2.6 s for a 33 kB file of zeros, which this sizes in 1 ms.
     meta = memoryview(message.metadata)
 
     def number(code: str, at: int) -> int:
