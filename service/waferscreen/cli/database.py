@@ -1,4 +1,4 @@
-"""`waferscreen backup`, `restore` and `prune`."""
+"""The commands that look after the database: `migrate`, `backup`, `restore` and `prune`."""
 
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from waferscreen.operations.backup import Copied
 
 commands = typer.Typer()
+
+
+@commands.command()
+def migrate() -> None:
+    """Bring the database to the current schema. Every command that opens it does so too."""
+    with local_service():
+        typer.echo("The schema is up to date.")
 
 
 @commands.command()
