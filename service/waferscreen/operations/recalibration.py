@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.access.callers import Caller
-from waferscreen.operations.training_set import TrainingSet, find_training_set, stored_wafer
+from waferscreen.operations.training_set import StoredTrainingSet, find_training_set, stored_wafer
 from waferscreen.products.models import upload_model
 from waferscreen.runtime.service import Service
 from waferscreen.store.lots import LotChoice
@@ -23,7 +23,7 @@ class NewModel:
     """A model that is uploaded, but not active."""
 
     manifest: Manifest
-    training_set: TrainingSet
+    training_set: StoredTrainingSet
 
 
 def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> NewModel:

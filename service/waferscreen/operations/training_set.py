@@ -14,7 +14,7 @@ from waferscreen_model.wafer import Wafer
 
 
 @dataclass(frozen=True)
-class TrainingSet:
+class StoredTrainingSet:
     """Dies that the model screened stay in, or the threshold would tighten with every cycle."""
 
     method: Method
@@ -29,7 +29,7 @@ class TrainingSet:
         return list(chain.from_iterable(self.lots))
 
 
-def find_training_set(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> TrainingSet:
+def find_training_set(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> StoredTrainingSet:
     with service.database.reading() as connection:
         method = current_method(connection, choice.product)
         lots = chosen_lots(connection, choice, lambda one: one.status not in WITHHELD and one.lot_key not in but_lots)
@@ -38,7 +38,7 @@ def find_training_set(service: Service, choice: LotChoice, but_lots: Sequence[st
     for die in dies:
         if die.status not in WITHHELD:
             rows.setdefault(die.wafer_id, []).append(die.die_row)
-    return TrainingSet(method, lots, rows, sum(die.status in WITHHELD for die in dies))
+    return StoredTrainingSet(method, lots, rows, sum(die.status in WITHHELD for die in dies))
 
 
 def stored_wafer(service: Service, wafer_id: int) -> Wafer:
