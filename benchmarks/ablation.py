@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from waferscreen_model.training.phases import Hardware, build_diffusion, fit_diffusion, infer
 
 from benchmarks.datasets import SPLITS, Split
 from benchmarks.detection import UNSCORED, trained
@@ -17,7 +18,6 @@ from waferscreen_model.detector.latent import coordinates
 from waferscreen_model.detector.ranking import Ranking, combine
 from waferscreen_model.evaluation.metrics import ranking_figures
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.training.phases import Hardware, build_diffusion, fit_diffusion, infer
 from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.wafer import Doubles, Floats, Indices, Wafer
 

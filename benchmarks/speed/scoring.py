@@ -9,6 +9,7 @@ import torch
 from pyod.models.lof import LOF
 from sklearn.covariance import LedoitWolf
 from threadpoolctl import threadpool_limits
+from waferscreen_model.training.phases import Hardware, build_diffusion, fit_networks
 
 from benchmarks.datasets import SPLITS
 from benchmarks.detection import trained
@@ -19,7 +20,6 @@ from waferscreen_model.networks.autoencoder import Autoencoder
 from waferscreen_model.parallel import cores, in_parallel
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
-from waferscreen_model.training.phases import Hardware, build_diffusion, fit_networks
 from waferscreen_model.training.presets import PAPER
 from waferscreen_model.wafer import Wafer
 

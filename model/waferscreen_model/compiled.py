@@ -32,3 +32,13 @@ def fast_log(value: np.float32) -> np.float32:
     square = ratio * ratio
     series = np.float32(2) + square * (np.float32(2 / 3) + square * (np.float32(2 / 5) + square * np.float32(2 / 7)))
     return np.float32(np.float32(np.int32(exponent)) * np.float32(0.6931472) + ratio * series)
+
+
+@vector_kernel
+def fast_exp(value: np.float32) -> np.float32:
+    """(1 + value / 1024) ** 1024, within 1% of the exponential for |value| < 4.5, and level beyond 20. For SIMD too."""
+    limit = np.float32(20)
+    power = np.float32(1) + (limit if value > limit else (-limit if value < -limit else value)) / np.float32(1024)
+    for _ in range(10):
+        power *= power
+    return np.float32(power)

@@ -52,7 +52,7 @@ def listed_dies(lists: Iterable[Wafer]) -> tuple[DieId, ...]:
     return ids
 
 
-class Search:
+class FailureSearch:
     """Looks for the failures in one wafer after another; `check` then insists that each was found once."""
 
     def __init__(self, failures: Iterable[DieId]) -> None:

@@ -1,63 +1,42 @@
 """A model on disk: a flat folder with a manifest, graphs and arrays, all under checksums."""
 
 import hashlib
-import io
 import json
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from waferscreen_model.bundle.arrays import Arrays, unpack
 from waferscreen_model.bundle.manifest import FORMAT_VERSION, Manifest
+from waferscreen_model.bundle.upgrades import upgrade_arrays, upgrade_manifest
 from waferscreen_model.errors import BundleError, InputError
 
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 
-Arrays = Mapping[str, NDArray[Any]]
-_Record = TypeVar("_Record")
-
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """The files are as stored. The manifest and `arrays` are in today's format, whichever format that was."""
+
     manifest: Manifest
     files: Mapping[str, bytes]
 
-    def arrays(self, name: str) -> Arrays:
-        with np.load(io.BytesIO(self.files[f"{name}.npz"]), allow_pickle=False) as archive:
-            return dict(archive)
-
-
-def pack(arrays: Arrays) -> bytes:
-    stream = io.BytesIO()
-    np.savez(stream, allow_pickle=False, **arrays)
-    return stream.getvalue()
-
-
-def flatten(record: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
-    """The arrays of a record whose fields are arrays or such records, by dotted name."""
-    if not is_dataclass(record):
-        return {prefix.rstrip("."): record}
-    parts = (flatten(getattr(record, field.name), f"{prefix}{field.name}.") for field in fields(record))
-    return {name: array for part in parts for name, array in part.items()}
-
-
-def unflatten(kind: type[_Record], arrays: Arrays, prefix: str = "") -> _Record:
-    def part(name: str, inner: Any) -> Any:
-        return unflatten(inner, arrays, f"{prefix}{name}.") if isinstance(inner, type) else arrays[prefix + name]
-
-    return kind(*(part(field.name, field.type) for field in fields(kind)))  # type: ignore[arg-type]
+    def arrays(self) -> Mapping[str, Arrays]:
+        """By the stem of their file."""
+        stored = {name.removesuffix(".npz"): unpack(data) for name, data in self.files.items() if name.endswith(".npz")}
+        return upgrade_arrays(stored, self.manifest.format_version)
 
 
 def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
-    """Fill in the manifest's checksums and version."""
-    sealed = manifest.model_copy(update={"checksums": {name: _sha256(files[name]) for name in sorted(files)}})
+    """Fill in the manifest's checksums and version. The arrays among `files` are in today's format."""
+    checksums = {name: _sha256(files[name]) for name in sorted(files)}
+    sealed = manifest.model_copy(update={"checksums": checksums, "format_version": FORMAT_VERSION})
     return Bundle(sealed.model_copy(update={"version": _version(sealed)}), files)
 
 
@@ -102,13 +81,13 @@ def _read_manifest(folder: Path) -> Manifest:
         raise BundleError(f"{folder} is not a model: it has no {MANIFEST}. `waferscreen train` makes one.")
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
-        if (found := stored["format_version"]) != FORMAT_VERSION:
-            raise BundleError(f"The model has format {found}, and this release reads {FORMAT_VERSION}: upgrade.")
-        manifest = Manifest.model_validate(stored)
+        if (found := stored["format_version"]) > FORMAT_VERSION:
+            raise BundleError(f"The model has format {found}, and this release reads up to {FORMAT_VERSION}: upgrade.")
+        manifest = Manifest.model_validate(upgrade_manifest(stored))
     except ValidationError as error:
         first = error.errors()[0]
         raise BundleError(f"The model's {MANIFEST} is damaged at {first['loc']}: {first['msg']}.") from error
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BundleError(f"The model's {MANIFEST} is damaged: {error}.") from error
     if manifest.version != _digest(stored):
         raise BundleError(f"The model's {MANIFEST} was changed after training: it does not match its version.")

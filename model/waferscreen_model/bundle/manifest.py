@@ -1,7 +1,7 @@
 """What a bundle says about itself."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -9,7 +9,12 @@ from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Setup
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Raise it, and add a step to `upgrades`, when a bundle must hold more to be scored. A field that only informs needs
+neither: give it a default. Readers pass over fields that they do not know."""
+
+Method = Literal["size-and-residuals", "residuals", "paper"]
+"""How dies are scored. `residuals` was the default of bundle format 1, and is no longer trained."""
 
 FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]*$")]
 
@@ -20,7 +25,7 @@ def check_product_name(name: str) -> None:
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True)
 
 
 class CalibrationSummary(_Record):
@@ -30,7 +35,26 @@ class CalibrationSummary(_Record):
     threshold: float
     yield_low: float
     yield_high: float
-    """A 90% interval for the share of new healthy dies that the threshold passes."""
+    """A 90% interval for the share of a new healthy lot's dies that the threshold passes."""
+
+
+class ChoiceOfTests(_Record):
+    """Regular expressions on the tests' names, as the options of `train` with these names take them."""
+
+    only: str | None = None
+    exclude: str | None = None
+    keep: str | None = None
+    programs: str | None = None
+    contact: str | None = None
+
+
+class GrossSummary(_Record):
+    """The training dies that were gross outliers: not learned from, and always screened."""
+
+    dies: int = 0
+    share: float = 0.0
+    tests: dict[str, int] = {}
+    """The tests with the most of them."""
 
 
 class FailureSummary(_Record):
@@ -49,7 +73,9 @@ class Manifest(_Record):
     """A digest of everything that decides a verdict."""
     created_at: datetime
     preset: str
+    method: Method
     seed: int
+    options: ChoiceOfTests = ChoiceOfTests()
     target_yield: float = Field(ge=0.5, lt=1)
     tests: tuple[str, ...] = Field(min_length=1)
     programs: tuple[str, ...]
@@ -61,13 +87,26 @@ class Manifest(_Record):
     training_dies: int
     training_wafers: int
     training_lots: tuple[str, ...] = ()
-    as_published: bool
-    """The paper's recipe: z-scores by wafer go to the networks, and their loss alone is the score."""
+    contact_tests: tuple[str, ...] = ()
+    """They measure the probe more than the die, and count for less."""
+    gross: GrossSummary = GrossSummary()
+    warnings: tuple[str, ...] = ()
     weights: dict[Kind, Annotated[float, Field(gt=0)]] = Field(min_length=1)
     batch_dies: int = Field(gt=0)
+    portable_torchscript: bool = True
+    """False where the TorchScript files name the CPU in their code, and run nowhere else."""
     calibration: CalibrationSummary
     failures: FailureSummary | None = None
     checksums: dict[FileName, str] = {}
+
+    @property
+    def retraining_advice(self) -> str | None:
+        if self.method != "residuals":
+            return None
+        return (
+            f"Model {self.version} of {self.product} was trained by waferscreen 0.1.0. It still scores, but it misses "
+            "large defects that a new model catches, and may lose more yield on new lots. Retrain it."
+        )
 
     @model_validator(mode="after")
     def _one_program_per_test(self) -> Self:

@@ -2,52 +2,32 @@
 
 import io
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Literal
 
 import numpy as np
 
+from waferscreen_model.detector.graphs import Graph, Graphs
 from waferscreen_model.errors import BundleError, InputError
-from waferscreen_model.parallel import in_parallel
 from waferscreen_model.wafer import Floats
 
 RuntimeName = Literal["onnx", "torchscript"]
-Graph = Callable[..., Floats]
-Graphs = Callable[[str], Graph]
-"""Gives a graph by its name:
-
-    encoder        (tests, dies) -> (dies, latent)
-    dit            (dies, latent), (dies, 2) coordinates -> (dies,) equation 13
-    reverse        (dies, latent), (dies, 2), (1,) timestep, (dies, latent) noise -> (dies, latent) equation 14
-    decoder        (dies, latent) -> (dies, tests)
-    known_failure  (dies, features) -> (dies,), ONNX only
-"""
 
 
-def open_graphs(files: Mapping[str, bytes], runtime: RuntimeName) -> Graphs:
-    """Each graph is opened when first asked for: scoring needs only two of them."""
+def open_graphs(files: Mapping[str, bytes], runtime: RuntimeName, *, cpu_only: bool = False) -> Graphs:
+    """Each graph is opened when first asked for, on CUDA where the runtime has it."""
 
     @cache
     def graph(name: str) -> Graph:
         if runtime == "torchscript" and f"{name}.pt" in files:
-            return _torchscript(files[f"{name}.pt"])
-        return onnx_graph(files[f"{name}.onnx"])
+            return _torchscript(files[f"{name}.pt"], cpu_only)
+        return onnx_graph(files[f"{name}.onnx"], cpu_only)
 
     return graph
 
 
-def in_batches(graph: Graph, batch: int, *inputs: Floats, all_cores: bool = False) -> Floats:
-    """Batches that fit the cache run faster than one large one."""
-
-    def run(start: int) -> Floats:
-        return graph(*(array[start : start + batch] for array in inputs))
-
-    starts = range(0, len(inputs[0]), batch)
-    return np.concatenate(list(in_parallel(run, starts) if all_cores else map(run, starts)))
-
-
-def onnx_graph(content: bytes) -> Graph:
+def onnx_graph(content: bytes, cpu_only: bool = False) -> Graph:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at import
     import onnxruntime
 
@@ -58,7 +38,8 @@ def onnx_graph(content: bytes) -> Graph:
     options.log_severity_level = 3
     # TF32 would move scores by about 1e-3, and with them decisions near the threshold.
     wanted = [("CUDAExecutionProvider", {"use_tf32": "0"}), ("CPUExecutionProvider", {})]
-    providers = [provider for provider in wanted if provider[0] in onnxruntime.get_available_providers()]
+    available = ["CPUExecutionProvider"] if cpu_only else onnxruntime.get_available_providers()
+    providers = [provider for provider in wanted if provider[0] in available]
     try:
         session = onnxruntime.InferenceSession(content, options, providers=providers)
     except Exception as error:  # onnxruntime's errors share no base class
@@ -67,12 +48,12 @@ def onnx_graph(content: bytes) -> Graph:
     return lambda *inputs: np.asarray(session.run(None, dict(zip(names, inputs, strict=False)))[0])
 
 
-def _torchscript(content: bytes) -> Graph:
+def _torchscript(content: bytes, cpu_only: bool) -> Graph:
     try:
         import torch
     except ImportError as error:
         raise InputError("The torchscript runtime needs torch: install waferscreen with its `train` extra.") from error
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cuda" if torch.cuda.is_available() and not cpu_only else "cpu"
     module = torch.jit.load(io.BytesIO(content), map_location=device)
 
     def run(*inputs: Floats) -> Floats:

@@ -4,6 +4,8 @@ Every fit is bounded or clipped: a few bad dies must not be able to hide themsel
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +13,11 @@ from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.detector.normalize import Normalized
 from waferscreen_model.detector.regression import Regression
 from waferscreen_model.detector.trend import add_terms, clip_row, remove_row, subtract_fit
+from waferscreen_model.quantiles import row_quantiles
 from waferscreen_model.wafer import Floats, Mask
+
+FREE_STEPS = 3.5
+"""Within this many instrument steps a result is no more than ordinary: three, and half a step for rounding."""
 
 _FACTORS, _FACTOR_SIGMAS, _MIN_FACTOR_DIES = 8, 3.0, 250
 _CURVE_SIGMAS = 5.0  # the curve is flat beyond this
@@ -23,13 +29,44 @@ _MAX_WIDENING = 6.0
 _WIDENING_ERRORS = 2.0
 # A normal variable whose 95th percentile of magnitude is 1 has this mean magnitude when cut off at `_SPREAD_CUT`.
 _SPREAD_CUT, _USUAL_SPREAD = 0.7, 0.375
-_MARGINAL_LIMIT = 1.96
+_NORMAL_LIMIT = 1.96
+_MIN_LIMIT = 0.3
+_LIMIT_DIES = 8000
+_SIZE_CUT = 1.3  # in limits: larger residuals count as this large when noise is fitted against level
+_CUT_SHORTFALL = 1.1  # and this makes up for the slope that the cut takes away
+_LEAST_SIZE = 0.02  # keeps a test with no noise from a division by zero
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """How large each test's residuals and results ordinarily get: the 95th percentile of their magnitudes.
+
+    A die beyond the limit pulls no harder on a fit than one at it.
+    """
+
+    residuals: Floats
+    marginals: Floats
+
+    @classmethod
+    def fit(cls, residuals: Floats, marginals: Floats, missing: Mask) -> Self:
+        some = np.s_[:, :: -(-missing.shape[1] // _LIMIT_DIES)]
+        sizes = (np.where(missing[some], np.float32(np.nan), np.abs(rows[some])) for rows in (residuals, marginals))
+        return cls(*(np.fmax(row_quantiles(size, 0.95)[0], np.float32(_MIN_LIMIT)) for size in sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class Adapted:
+    residuals: Floats
+    """(tests, dies), each in units of its own noise on this wafer."""
+    residual_widening: Floats
+    marginal_widening: Floats
+    """(tests,): how many times noisier than in training the whole wafer is; at least 1."""
 
 
 def adapt(
-    wafer: Normalized, residuals_of: Callable[[Normalized], Floats], regression: Regression, limits: Floats
-) -> Floats:
-    """The wafer's residuals, each in units of its own noise. Changes the wafer's matrices to match.
+    wafer: Normalized, residuals_of: Callable[[Normalized], Floats], regression: Regression, limits: Limits
+) -> Adapted:
+    """Changes the wafer's matrices to match the residuals.
 
     1. Residuals are detrended again: dies too mildly bad to be left out of the first fit can still shift a tight
        relation between tests by many times its noise. On a mapped wafer the trend takes in the leading factors, to
@@ -38,20 +75,35 @@ def adapt(
        If many tests were bent, they bent each other's predictions too, so those are made once more.
     3. Many tests, leakages above all, are noisier where they read higher.
     4. A test that is noisier on the whole wafer, as with a dirty probe, is judged by that noise; never a quieter one.
+    5. Up to three instrument steps are no evidence, however rarely the test moves.
     """
-    residuals, noise, dies = residuals_of(wafer), regression.noise, len(wafer.dies)
-    if not len(wafer.trend.basis):
-        return residuals
-    leading = regression.projection[:, : _FACTORS if wafer.dies.located.sum() >= _MIN_FACTOR_DIES else 0]
-    trend = wafer.trend.extended(np.clip(leading.T @ wafer.bounded, -_FACTOR_SIGMAS, _FACTOR_SIGMAS))
-    fit = (trend.basis, trend.projector, wafer.trend_coefficients, trend.trusted)
-    bent = _straighten(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit)
-    if bent > _BENT_SHARE + _CURVE_CHI_SQUARE / dies:
-        del residuals
-        residuals = residuals_of(wafer)
-        _straighten(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit)
-    _rescale(residuals, wafer.sigmas, wafer.bounded, wafer.missing, noise, limits, fit, trend.inflation)
-    return residuals
+    residuals, noise = residuals_of(wafer), regression.noise
+    residual_widening, marginal_widening = np.ones((2, len(noise)), np.float32)
+    if not wafer.by_reference:
+        leading = regression.projection[:, : _FACTORS if wafer.dies.located.sum() >= _MIN_FACTOR_DIES else 0]
+        trend = wafer.trend.extended(np.clip(leading.T @ wafer.bounded, -_FACTOR_SIGMAS, _FACTOR_SIGMAS))
+        fit = (trend.basis, trend.projector, wafer.trend_coefficients, trend.trusted)
+        arrays = (wafer.sigmas, wafer.bounded, wafer.missing, noise, limits.residuals, fit)
+        if _straighten(residuals, *arrays) > _BENT_SHARE + _CURVE_CHI_SQUARE / len(wafer.dies):
+            del residuals
+            residuals = residuals_of(wafer)
+            _straighten(residuals, *arrays)
+        residual_widening, marginal_widening = _rescale(residuals, *arrays, trend.inflation)
+    free: Floats = np.multiply(wafer.step_sigmas, FREE_STEPS)
+    forgive_steps(residuals, np.divide(free, noise * residual_widening), limits.residuals)
+    forgive_steps(wafer.bounded, free / marginal_widening, limits.marginals)
+    return Adapted(residuals, residual_widening, marginal_widening)
+
+
+@vector_kernel
+def forgive_steps(rows: Floats, free: Floats, limits: Floats) -> None:
+    """Values nearer zero than their row's `free` are cut off at its limit."""
+    for test in np.flatnonzero(free > limits):
+        row, zone, limit = rows[test], free[test], limits[test]
+        for die in range(len(row)):
+            value = row[die]
+            cut = limit if value > limit else (-limit if value < -limit else value)
+            row[die] = cut if abs(value) < zone else value
 
 
 @vector_kernel
@@ -95,20 +147,24 @@ def _rescale(
     limits: Floats,
     fit: tuple[Floats, Floats, Floats, Mask],
     inflation: Floats,
-) -> None:
+) -> tuple[Floats, Floats]:
+    """Divides residuals and marginals by their noise on this wafer. Returns how much wider than usual each was."""
     basis, _, coefficients, trusted = fit
-    dies = residuals.shape[1]
+    tests, dies = residuals.shape
+    residual_widening, marginal_widening = np.empty(tests, np.float32), np.empty(tests, np.float32)
     line, level = np.empty(dies, np.float32), np.empty(dies, np.float32)
     for test in range(len(residuals)):
         row, gaps, limit = residuals[test], missing[test], limits[test]
         _predictions(sigmas[test], row, noise[test], basis, coefficients[test], line, level)
         _level_noise(row, level, gaps, trusted, limit)
-        gain = np.float32(1) / _widening(row, dies - np.count_nonzero(gaps), limit)
+        residual_widening[test] = _widening(row, dies - np.count_nonzero(gaps), limit)
+        gain = np.float32(1) / residual_widening[test]
         for die in range(dies):
             row[die] *= inflation[die] * gain
-        wider = _widening(marginals[test], dies, np.float32(_MARGINAL_LIMIT))
-        if wider > 1:
-            marginals[test] /= wider
+        marginal_widening[test] = _widening(marginals[test], dies, np.float32(_NORMAL_LIMIT))
+        if marginal_widening[test] > 1:
+            marginals[test] /= marginal_widening[test]
+    return residual_widening, marginal_widening
 
 
 @vector_kernel
@@ -129,7 +185,7 @@ def _predictions(
 def _level_noise(row: Floats, level: Floats, gaps: Mask, trusted: Mask, limit: np.float32) -> None:
     """Divides the row by a straight line fitted to its size against the level."""
     count = sizes = levels = size_size = size_level = level_level = np.float32(0)
-    cut = np.float32(1.3) * limit
+    cut = np.float32(_SIZE_CUT) * limit
     for die in range(len(row)):
         weight = np.float32(trusted[die] & ~gaps[die])
         size, place = weight * (abs(row[die]) if abs(row[die]) < cut else cut), weight * level[die]
@@ -144,7 +200,8 @@ def _level_noise(row: Floats, level: Floats, gaps: Mask, trusted: Mask, limit: n
     slope = together / (level_level - levels * levels / dies + _CURVE_RIDGE * dies)
     chi_square = slope * together / (size_size - sizes * sizes / dies + 1e-3 * dies) * dies
     if chi_square > _CURVE_CHI_SQUARE:
-        growth = np.float32(1.1 * (1 - _CURVE_CHI_SQUARE / chi_square) * slope / (sizes / dies + 0.02))
+        shrink, mean_size = 1 - _CURVE_CHI_SQUARE / chi_square, sizes / dies + _LEAST_SIZE
+        growth = np.float32(_CUT_SHORTFALL * shrink * slope / mean_size)
         middle, least, most = levels / dies, np.float32(_NOISE_RANGE[0]), np.float32(_NOISE_RANGE[1])
         for die in range(len(row)):
             factor = np.float32(1) + growth * (level[die] - middle)

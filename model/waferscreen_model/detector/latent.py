@@ -1,5 +1,11 @@
-"""What the DiT sees of a die: its latent, less what its neighbours predict, whitened."""
+"""Prepares the shape encoder's latents for its DiT.
 
+Dies near each other are alike, so a die that would be normal on the other side of the wafer is suspect here. The frame
+therefore subtracts what a die's neighbours predict of its latent. It then scales every direction to the same spread,
+so that the DiT also notices a die that is off in a direction in which healthy dies hardly differ.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +15,7 @@ from waferscreen_model.neighbours import nearest
 from waferscreen_model.wafer import Floats, Mask, Wafer
 
 _NEIGHBOURS = 12
+_WHITENING_FLOOR = 0.02  # of the mean variance: the faintest directions are noise, not to be blown up
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,20 +25,27 @@ class LatentFrame:
     whitening: Floats  # (latent, latent)
 
     @classmethod
-    def identity(cls, size: int) -> Self:
-        """The paper's frame: the latent as it is."""
-        return cls(np.zeros(size, np.float32), np.zeros((size, size), np.float32), np.eye(size, dtype=np.float32))
+    def fit(cls, latents: Sequence[Floats], wafers: Sequence[tuple[Wafer, Mask]], learn: Mask) -> Self:
+        """Each wafer comes with the dies that may stand as neighbours. Only the dies marked `learn` are fitted."""
+        mean = np.concatenate(latents)[learn].mean(axis=0)
+        own = np.concatenate(latents)[learn].astype(np.float64) - mean
+        parts = [_surroundings(part - mean, *wafer) for part, wafer in zip(latents, wafers, strict=True)]
+        around = np.concatenate(parts)[learn].astype(np.float64)
+        # The ridge leaves alone the directions in which neighbours say nothing of a die.
+        ridge = (len(mean) * own.var(axis=0).mean() + 1e-9) * np.eye(len(mean))
+        from_neighbours = np.linalg.solve(around.T @ around + ridge, around.T @ own)
+        variances, axes = np.linalg.eigh(np.cov((own - around @ from_neighbours).T))
+        whitening = axes / np.sqrt(variances + _WHITENING_FLOOR * variances.mean() + 1e-9)
+        return cls(mean, from_neighbours.astype(np.float32), whitening.astype(np.float32))
 
     def expected(self, latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
-        if not self.from_neighbours.any():
-            return np.broadcast_to(self.mean, latents.shape)
-        return self.mean + surroundings(latents - self.mean, dies, trusted) @ self.from_neighbours
+        return self.mean + _surroundings(latents - self.mean, dies, trusted) @ self.from_neighbours
 
     def framed(self, latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
         return (latents - self.expected(latents, dies, trusted)) @ self.whitening
 
 
-def surroundings(latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
+def _surroundings(latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
     """The mean latent of each die's `trusted` neighbours; 0 without coordinates."""
     around, located = np.zeros_like(latents), np.flatnonzero(dies.located)
     if len(located) > _NEIGHBOURS:
@@ -41,8 +55,3 @@ def surroundings(latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
             "dn,dnl->dl", weights / weights.sum(axis=1, keepdims=True).clip(1), latents[neighbours]
         )
     return around
-
-
-def coordinates(dies: Wafer) -> Floats:
-    """(dies, 2), with (0, 0) for a die that has none."""
-    return np.asarray(np.column_stack((dies.die_x, dies.die_y)) * dies.located[:, None], np.float32)

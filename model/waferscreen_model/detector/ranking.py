@@ -1,82 +1,104 @@
-"""From evidence to one score, and from the score to a p-value and a threshold."""
+"""Puts each kind of evidence on one scale, surprise, and weighs the kinds into the score."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
-from waferscreen_model.detector.evidence import Kind
-from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import Doubles
+from waferscreen_model.detector.evidence import Evidence, Kind
+from waferscreen_model.detector.scaling import MIN_WAFER_DIES
+from waferscreen_model.wafer import Doubles, Floats, Indices
+
+Surprise = Mapping[Kind, Doubles]
+"""For each die, -ln of the share of healthy dies that show as much of the evidence."""
 
 _TAIL_SHARE = 0.1
-_KNOTS = 64
+_KNOT_SHARES = np.linspace(0, 1 - _TAIL_SHARE, 64)
 _SOFTENING = 50.0  # nepers past which surprise grows only logarithmically, so that scores stay readable
-_MIN_DIES_BEYOND = 2
+
+_BULK = (0.3, 0.85)
+_HALF_TRUST_DIES = 50  # a wafer this small has its bulk believed by half
+_MAX_STRETCH = 2.0
+_MAX_SHIFT = 2.0  # in widths of the bulk
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """Turns one kind of evidence into surprise: -ln of the share of healthy dies that show as much."""
+    """Turns one kind of evidence into surprise."""
 
-    knots: Doubles  # quantiles of healthy dies' evidence, up to where the exponential tail starts
-    tail_scale: Doubles  # a scalar
+    knots: Doubles
+    """Quantiles of healthy dies' evidence, up to where an exponential tail starts."""
+    tail_scale: Doubles
+    follows_wafer: Doubles
+    """Both are scalars. The second is 1 if each wafer's bulk is first matched to training's, else 0."""
 
     @classmethod
-    def fit(cls, healthy: ArrayLike, least_scale: float = 1e-3) -> Self:
+    def fit(cls, healthy: ArrayLike, least_scale: float = 1e-3, follows_wafer: bool = False) -> Self:
         values = np.asarray(healthy, np.float64)
-        knots = np.quantile(values, np.linspace(0, 1 - _TAIL_SHARE, _KNOTS))
+        knots = np.quantile(values, _KNOT_SHARES)
         # The median excess, because the largest ones are the defects that nobody could label.
         scale = (np.quantile(values, 1 - _TAIL_SHARE / 2) - knots[-1]) / math.log(2)
-        return cls(knots, np.asarray(max(scale, 0.05 * (knots[-1] - knots[_KNOTS // 2]), least_scale)))
+        scale = max(scale, 0.05 * (knots[-1] - knots[len(knots) // 2]), least_scale)
+        return cls(knots, np.asarray(scale), np.asarray(float(follows_wafer)))
+
+    def matched(self, evidence: ArrayLike, bulk: Indices) -> Doubles:
+        """One wafer's evidence, shifted and stretched so that its `bulk` dies look like training's.
+
+        This is Efron's empirical null. A new lot differs from the training lots in ways that raise every die's
+        evidence, and would otherwise lose several times the promised yield. The top of the wafer has no say, so a
+        wafer with more defects still loses more. And both moves are bounded: the rest counts against the dies.
+        """
+        values, (usual_low, usual_high) = np.asarray(evidence, np.float64), np.interp(_BULK, _KNOT_SHARES, self.knots)
+        width, trust = usual_high - usual_low, self.follows_wafer * len(bulk) / (len(bulk) + _HALF_TRUST_DIES)
+        if not trust or len(bulk) < MIN_WAFER_DIES or width < 0.1 * self.tail_scale:
+            return values
+        low, high = np.quantile(values[bulk], _BULK)
+        shift = trust * np.clip(low - usual_low, -_MAX_SHIFT * width, _MAX_SHIFT * width)
+        stretch = np.clip((high - low) / width, 1 / _MAX_STRETCH, _MAX_STRETCH) ** trust
+        return np.asarray(usual_low + (values - usual_low - shift) / stretch)
 
     def surprise(self, evidence: ArrayLike) -> Doubles:
         values = np.asarray(evidence, np.float64)
         just_below = np.nextafter(values, -np.inf)  # so that a value which many healthy dies share is no surprise
-        body = np.interp(just_below, self.knots, -np.log1p(-np.linspace(0, 1 - _TAIL_SHARE, _KNOTS)))
+        body = np.interp(just_below, self.knots, -np.log1p(-_KNOT_SHARES))
         excess = np.maximum(values - self.knots[-1], 0) / self.tail_scale
         return np.asarray(body + _SOFTENING * np.log1p(excess / _SOFTENING))
 
 
+def fit_ranking(evidence: Floats, wafers: Sequence[Indices]) -> Ranking:
+    """A ranking that follows wafers, fitted to the matched evidence of the healthy dies of each of `wafers`."""
+    pooled = Ranking.fit(evidence[np.concatenate(wafers)], follows_wafer=True)
+    matched = [pooled.matched(evidence[dies], np.arange(len(dies))) for dies in wafers]
+    return Ranking.fit(np.concatenate(matched), follows_wafer=True)
+
+
 @dataclass(frozen=True, eq=False)
-class Calibration:
-    scores: Doubles  # of healthy dies that the model was not fitted on, sorted
-    reference_scores: Doubles  # of training dies centred on the training reference, sorted; none if wafers were too few
+class ScoreCombiner:
+    rankings: Mapping[Kind, Ranking]
+    weights: Mapping[Kind, float]
 
-    def reference_limit(self, target_yield: float) -> float:
-        return float(np.quantile(self.reference_scores, target_yield)) if len(self.reference_scores) else math.inf
+    @classmethod
+    def fit(cls, evidence: Evidence, weights: Mapping[Kind, float], wafers: Sequence[Indices]) -> Self:
+        return cls({kind: fit_ranking(evidence[kind], wafers) for kind in weights}, weights)
 
+    def score_wafer(self, evidence: Evidence) -> Doubles:
+        """For a wafer's dies, all of which belong to its bulk."""
+        return self.score(evidence, self.surprise(evidence, np.arange(len(next(iter(evidence.values()))))))
 
-def combine(surprise: Mapping[Kind, Doubles], weights: Mapping[Kind, float]) -> Doubles:
-    """-ln of the weighted harmonic mean of the kinds' p-values: one strong kind is enough, and weak ones add up."""
-    shares = np.array([weights[kind] for kind in surprise])
-    return np.asarray(logsumexp(list(surprise.values()), axis=0, b=shares[:, None] / shares.sum()))
+    def surprise(self, evidence: Evidence, bulk: Indices) -> Surprise:
+        """Of one wafer's dies. With no `bulk` they are ranked as they are."""
+        return {
+            kind: ranking.surprise(ranking.matched(evidence[kind], bulk)) for kind, ranking in self.rankings.items()
+        }
 
-
-def p_values(calibration: Doubles, scores: Doubles) -> Doubles:
-    """`calibration` is sorted."""
-    return np.asarray((1 + len(calibration) - np.searchsorted(calibration, scores)) / (1 + len(calibration)))
-
-
-def check_yield(target_yield: float) -> None:
-    if not 0.5 <= target_yield < 1:
-        raise InputError(f"The yield must be at least 0.5 and below 1, such as 0.95; got {target_yield:g}.")
-
-
-def dies_needed(target_yield: float) -> int:
-    check_yield(target_yield)
-    return math.ceil(_MIN_DIES_BEYOND / (1 - target_yield) - 1e-6)
-
-
-def threshold(calibration: Doubles, target_yield: float) -> float:
-    """A score above this has a p-value of at most 1 - `target_yield`."""
-    if len(calibration) < (needed := dies_needed(target_yield)):
-        raise InputError(
-            f"A yield of {target_yield:g} needs at least {needed:,} calibration dies, and there are "
-            f"{len(calibration):,}. Train on more dies, or ask for a lower yield."
-        )
-    return float(calibration[-math.floor((1 - target_yield) * (len(calibration) + 1) + 1e-9)])
+    def score(self, evidence: Evidence, surprise: Surprise) -> Doubles:
+        """-ln of the weighted harmonic mean of the kinds' p-values: one strong kind is enough, and weak ones add up."""
+        if len(self.weights) == 1:  # nothing to put on a common scale
+            return evidence[next(iter(self.weights))].astype(np.float64)
+        total = sum(self.weights.values())
+        terms = np.array([surprise[kind] + math.log(weight / total) for kind, weight in self.weights.items()])
+        largest = terms.max(axis=0)
+        return np.asarray(largest + np.log(np.exp(terms - largest).sum(axis=0)))

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from waferscreen_model.compiled import vector_kernel
+from waferscreen_model.detector.scaling import MIN_SITE_DIES
 from waferscreen_model.wafer import Doubles, Floats, Mask, Wafer
 
-_MIN_SITE_DIES = 12
 _MIN_SURFACE_DIES = 100
 _MIN_EDGE_DIES = 250
 _MAX_PASSES = 8
@@ -60,9 +60,9 @@ class Trend:
 
 def _site_terms(dies: Wafer, trusted: Mask) -> list[Mask]:
     sites, counts = np.unique(dies.site[trusted], return_counts=True)
-    large = sites[counts >= _MIN_SITE_DIES]
+    large = sites[counts >= MIN_SITE_DIES]
     # Small sites share the intercept. Too few of them to fit one, they share the first large site's.
-    if counts[counts < _MIN_SITE_DIES].sum() < _MIN_SITE_DIES:
+    if counts[counts < MIN_SITE_DIES].sum() < MIN_SITE_DIES:
         large = large[1:]
     return [dies.site == site for site in large]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waferscreen_model.confirmed import DieId, Search
+from waferscreen_model.confirmed import DieId, FailureSearch
 from waferscreen_model.errors import InputError
 from waferscreen_model.evaluation.metrics import Estimate, ranking_estimates, share
 from waferscreen_model.evaluation.planting import plant
@@ -30,7 +30,7 @@ class Assessment:
 
 
 def against_failures(model: Model, wafers: Sequence[Wafer], failures: Sequence[DieId], seed: int) -> Assessment:
-    search = Search(failures)
+    search = FailureSearch(failures)
     marked = ((wafer, np.isin(np.arange(len(wafer)), search.rows(wafer))) for wafer in wafers)
     parts = list(in_parallel(lambda pair: (model.score(pair[0]).score, pair[1]), marked))
     search.check()
@@ -42,7 +42,7 @@ def against_planted(model: Model, wafers: Sequence[Wafer], seed: int) -> Assessm
     """Plants afresh in several rounds if the dies are few. AUCPR is for the resulting share of defects."""
 
     def rounds(index: int) -> tuple[Doubles, Texts]:
-        wafer, rng = model.align(wafers[index])[0], np.random.default_rng((seed, index))
+        wafer, rng = model.align(wafers[index]).wafer, np.random.default_rng((seed, index))
         scores, kinds = [model.score(wafer).score], [np.full(len(wafer), "", object)]
         eligible = ~np.isnan(scores[0])
         rate = max(_PLANTED_RATE, 3 / max(eligible.sum(), 30))

@@ -30,9 +30,9 @@ class Diffusion(nn.Module):
         signal = self.alpha_bar[timesteps].reshape(-1, 1, 1)
         return signal.sqrt() * tokens + (1 - signal).sqrt() * noise
 
-    def loss(self, latents: Tensor, coordinates: Tensor, last_timestep: int = STEPS) -> Tensor:
+    def loss(self, timestep_range: tuple[int, int], latents: Tensor, coordinates: Tensor | None = None) -> Tensor:
         tokens = self.tokenizer(latents, coordinates)
-        timesteps = torch.randint(1, last_timestep + 1, (len(tokens),), device=tokens.device)
+        timesteps = torch.randint(timestep_range[0], timestep_range[1] + 1, (len(tokens),), device=tokens.device)
         noise = torch.randn_like(tokens)
         predicted = self.denoiser(self.add_noise(tokens, timesteps, noise), self.denoiser.condition(timesteps))
         return nn.functional.mse_loss(predicted, noise)
@@ -76,6 +76,33 @@ class DiffusionScore(nn.Module):
             error = self.noise[index] - self.diffusion.denoiser(noisy, self.conditions[index])
             errors.append(error.square().sum(dim=(1, 2)))
         return torch.stack(errors)
+
+
+class HealthyDistance(nn.Module):
+    """The squared distance from a die to the healthy die that the DiT takes it for, in one step from `timestep`.
+
+    Equation 13 levels off for a die far from all that the DiT has seen, and those are the dies that matter here. So the
+    DiT is asked about the nearest point within the training dies' range, and the way there is added. So is the part of
+    the die's `energy`, its sum of squares, that the encoder's orthonormal axes leave out.
+    """
+
+    def __init__(self, diffusion: Diffusion, timestep: int, healthy: Tensor) -> None:
+        super().__init__()
+        self.diffusion = diffusion
+        signal = float(diffusion.alpha_bar[timestep])
+        self.signal, self.noise_per_signal = math.sqrt(signal), math.sqrt((1 - signal) / signal)
+        self.condition: Tensor
+        self.low: Tensor
+        self.high: Tensor
+        self.register_buffer("condition", diffusion.denoiser.condition(healthy.new_tensor([timestep])).detach())
+        self.register_buffer("low", healthy.amin(dim=0))
+        self.register_buffer("high", healthy.amax(dim=0))
+
+    def forward(self, latents: Tensor, energy: Tensor) -> Tensor:
+        within = torch.minimum(torch.maximum(latents, self.low), self.high)
+        noise: Tensor = self.diffusion.denoiser(self.signal * self.diffusion.tokenizer(within), self.condition)
+        healthy = within - self.noise_per_signal * noise.flatten(1)
+        return (latents - healthy).square().sum(dim=1) + (energy - latents.square().sum(dim=1)).relu()
 
 
 class ReverseStep(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from waferscreen_model.networks.embeddings import sincos
+from waferscreen_model.networks.embeddings import SinCos
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -48,9 +48,11 @@ class DiT1D(nn.Module):
     def __init__(self, channels: int, length: int, patch: int, width: int, depth: int, heads: int) -> None:
         super().__init__()
         self.width, self.patches = width, (length // patch, patch, channels)
-        self.patch_embedding = nn.Conv1d(channels, width, kernel_size=patch, stride=patch)
+        # The paper's strided convolution, as the linear layer that it is: on CUDA, convolutions default to TF32.
+        self.patch_embedding = nn.Linear(patch * channels, width)
+        self.encoding = SinCos(width)
         self.positions: Tensor
-        self.register_buffer("positions", sincos(torch.arange(length // patch), width))
+        self.register_buffer("positions", self.encoding(torch.arange(length // patch)))
         self.timestep = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
         self.modulation = _zeroed(nn.Linear(width, (6 * depth + 2) * width))
         self.blocks = nn.ModuleList(Block(width, heads, length // patch) for _ in range(depth))
@@ -59,11 +61,12 @@ class DiT1D(nn.Module):
 
     def condition(self, timesteps: Tensor) -> Tensor:
         """(dies or 1,) -> (6 * depth + 2, dies or 1, 1, width): every gate, scale and shift."""
-        flat: Tensor = self.modulation(self.timestep(sincos(timesteps, self.width)))
+        flat: Tensor = self.modulation(self.timestep(self.encoding(timesteps)))
         return flat.reshape(-1, 6 * len(self.blocks) + 2, 1, self.width).transpose(0, 1)
 
     def forward(self, noisy: Tensor, condition: Tensor) -> Tensor:
-        tokens = self.patch_embedding(noisy).transpose(1, 2) + self.positions  # (dies, patches, width)
+        cut = noisy.transpose(1, 2).reshape(-1, self.patches[0], self.patches[1] * self.patches[2])
+        tokens = self.patch_embedding(cut) + self.positions  # (dies, patches, width)
         for index, block in enumerate(self.blocks):
             tokens = block(tokens, condition[6 * index : 6 * index + 6])
         patches: Tensor = self.final(self.norm(tokens) * (1 + condition[-2]) + condition[-1])

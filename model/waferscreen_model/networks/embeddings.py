@@ -6,11 +6,20 @@ import torch
 from torch import Tensor, nn
 
 
-def sincos(positions: Tensor, size: int) -> Tensor:
-    """(...) -> (..., size): the transformer's sinusoidal encoding."""
-    frequencies = torch.exp(torch.arange(size // 2, device=positions.device) * (-math.log(10_000) / (size // 2)))
-    angles = positions[..., None] * frequencies
-    return torch.cat((angles.sin(), angles.cos()), dim=-1)
+class SinCos(nn.Module):
+    """(...) -> (..., size): the transformer's sinusoidal encoding.
+
+    The frequencies are a buffer. Made inside `forward`, they would write their device into a traced export.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.frequencies: Tensor
+        self.register_buffer("frequencies", torch.exp(torch.arange(size // 2) * (-math.log(10_000) / (size // 2))))
+
+    def forward(self, positions: Tensor) -> Tensor:
+        angles = positions.unsqueeze(-1) * self.frequencies
+        return torch.cat((angles.sin(), angles.cos()), dim=-1)
 
 
 class DieEmbedding(nn.Module):
@@ -18,7 +27,7 @@ class DieEmbedding(nn.Module):
 
     def __init__(self, features: int, hidden: int, size: int) -> None:
         super().__init__()
-        self.features = features
+        self.encoding = SinCos(features // 2)
         self.base = nn.Linear(2 + features, hidden)
         self.residual = nn.Sequential(nn.Linear(2 + features, hidden), nn.SiLU(), nn.Linear(hidden, hidden))
         self.gate = nn.Parameter(torch.zeros(()))
@@ -36,7 +45,7 @@ class DieEmbedding(nn.Module):
 
     def forward(self, coordinates: Tensor) -> Tensor:
         place = (coordinates - self.origin) / self.span
-        vector = torch.cat((place, sincos(place, self.features // 2).flatten(1)), dim=1)  # (dies, 2 + features)
+        vector = torch.cat((place, self.encoding(place).flatten(1)), dim=1)  # (dies, 2 + features)
         embedding: Tensor = self.out(self.base(vector) + nn.functional.silu(self.gate) * self.residual(vector))
         return embedding
 
@@ -49,13 +58,13 @@ class Tokenizer(nn.Module):
         self.shape = (channels, length)
         self.die_embedding = die_embedding
         self.positions: Tensor
-        self.register_buffer("positions", sincos(torch.arange(length), channels).T.contiguous())
+        self.register_buffer("positions", SinCos(channels)(torch.arange(length)).T.contiguous())
 
-    def forward(self, latents: Tensor, coordinates: Tensor) -> Tensor:
+    def forward(self, latents: Tensor, coordinates: Tensor | None = None) -> Tensor:
         padded = nn.functional.pad(latents, (0, math.prod(self.shape) - latents.shape[1]))
         return padded.reshape(-1, *self.shape) + self.offsets(coordinates)
 
-    def offsets(self, coordinates: Tensor) -> Tensor:
+    def offsets(self, coordinates: Tensor | None) -> Tensor:
         if self.die_embedding is None:
             return self.positions
         offsets: Tensor = self.positions + self.die_embedding(coordinates).reshape(-1, *self.shape)

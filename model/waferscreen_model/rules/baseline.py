@@ -8,13 +8,16 @@ import numpy as np
 
 from waferscreen_model.rules.drift import DriftReference
 from waferscreen_model.rules.maverick import MIN_LOTS, FailCounts, FailHistory
+from waferscreen_model.rules.pat import transposed
+from waferscreen_model.rules.regions import RegionReference, count_far, far_limit
+from waferscreen_model.rules.sites import SiteOffsets, SiteReference
 from waferscreen_model.rules.spread import MIN_SITE_DIES, SiteSpread, good_rows, spread_by_site
+from waferscreen_model.steps import DIES_LOOKED_AT, steps_on_wafer, usual_steps
 from waferscreen_model.wafer import Doubles, Floats, Ints, Wafer
 
 _MIN_LOT_PARTS = 30
 _SAMPLE_DIES = 4096
 _DIRECTION_DIES = 1024
-_COMMON_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Baseline:
     """All NaN with fewer than six lots of 30 passing parts."""
     fails: FailHistory
     drift: DriftReference
+    regions: RegionReference
+    sites: SiteReference
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +41,11 @@ class _Digest:
     fails: FailCounts
     middle: Doubles
     sigma: Doubles
-    resolution: Doubles
+    resolution: Floats
     sample: Floats
     sample_sites: Ints
+    far_counts: Ints
+    site_offsets: SiteOffsets
 
 
 def fit_baseline(wafers: Sequence[Wafer]) -> Baseline:
@@ -54,21 +61,23 @@ def fit_baseline(wafers: Sequence[Wafer]) -> Baseline:
     static = spread_by_site(sample, sites, np.arange(len(sample) if enough else 0), MIN_LOTS * MIN_SITE_DIES)
     judged = [digest for digest in digests if digest.fails.dies]
     has_history = len({digest.lot_key for digest in judged}) >= MIN_LOTS
-    steps = np.array([digest.resolution for digest in digests])
     return Baseline(
-        np.nanmedian(np.where(np.isnan(steps).all(axis=0), 0.0, steps), axis=0),
+        usual_steps(digest.resolution for digest in digests).astype(np.float64),
         static,
         FailHistory.fit([digest.fails for digest in judged if has_history]),
         _fit_drift(digests, rng),
+        RegionReference.fit([digest.far_counts for digest in digests], [digest.good_dies for digest in digests]),
+        SiteReference.fit([digest.site_offsets for digest in digests]),
     )
 
 
 def _digest(wafer: Wafer, sample_dies: int, rng: np.random.Generator) -> _Digest:
     rows = good_rows(wafer)
-    spread = spread_by_site(wafer.values, wafer.site, rows).spread
-    shuffled = rng.permutation(rows)
-    resolution = _resolution(wafer.values[shuffled[:_DIRECTION_DIES]])
-    sample, sigma = shuffled[:sample_dies], spread.sigma(resolution)[-1]
+    by_site, shuffled = spread_by_site(wafer.values, wafer.site, rows), rng.permutation(rows)
+    spread, resolution = by_site.spread, steps_on_wafer(wafer.values[shuffled[:DIES_LOOKED_AT]])
+    step = np.nan_to_num(resolution.astype(np.float64))
+    sample, sigma, table = shuffled[:sample_dies], spread.sigma(step)[-1], transposed(wafer.values.T, rows)
+    by_site.centre(table, wafer.site[rows])
     return _Digest(
         wafer.lot_key,
         len(rows),
@@ -78,22 +87,9 @@ def _digest(wafer: Wafer, sample_dies: int, rng: np.random.Generator) -> _Digest
         resolution,
         wafer.values[sample],
         wafer.site[sample],
+        count_far(table, far_limit(sigma, step)),
+        SiteOffsets.of(wafer, rows),
     )
-
-
-def _resolution(values: Floats) -> Doubles:
-    return np.array([_step(results[np.isfinite(results)]) for results in np.asfortranarray(values).T])
-
-
-def _step(results: Floats) -> float:
-    """A large step between common results, not the smallest: an ADC's drifting offset splits each level finely."""
-    levels, counts = np.unique(results, return_counts=True)
-    common = levels[counts >= max(3, _COMMON_SHARE * len(results))].astype(np.float64)
-    if len(common) > 1:
-        return float(np.quantile(np.diff(common), 0.75, method="higher"))
-    if len(levels) > 1:
-        return float(np.diff(levels.astype(np.float64)).min())
-    return 0.0 if len(results) > 1 else np.nan
 
 
 def _fit_drift(digests: Sequence[_Digest], rng: np.random.Generator) -> DriftReference:

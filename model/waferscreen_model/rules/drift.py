@@ -19,6 +19,10 @@ _MOVED_WANDERS, _LONE_WANDERS, _BROAD_WANDERS = 4.0, 3.5, 1.5
 _BROAD_TESTS = 10
 _DIRECTIONS = 128
 _CLIP_SIGMAS = 4.0
+# A test has jumped when its lone part is this many sigmas, this many of its own wanders, and this many times the
+# median of the adjacent tests': a new probe card or tester moves a whole stretch of tests, each its own way.
+_JUMP_SIGMAS, _JUMP_WANDERS, _JUMP_OVER_ADJACENT, _ADJACENT_TESTS = 3.5, 5.0, 6.0, 8
+_LEVEL_SIGMAS = 1.0  # a centre this far from zero has a level that a spread can follow
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,8 @@ class Drift:
     wanders: Doubles
     """The same distance, in the standard deviations of healthy wafers' centres."""
     moved_alone: Mask
+    jumped: Mask
+    """Steady in training, and now about five sigmas off or more, in a way that the process does not move it."""
     is_broad: bool
     """Most tests have moved, none perhaps far, in a way that the process does not move them."""
 
@@ -71,9 +77,19 @@ class DriftReference:
     def measure(self, middle: Doubles, sigma: Doubles, count: Doubles) -> Drift:
         shift, dies = _shift(middle - self.centre, sigma, self.sigma), np.maximum(count, 1)
         lone, wander = np.abs(_lone_part(shift, self.directions)), np.sqrt(self.wander**2 + _SAMPLING / dies)
-        alone = lone > _LONE_WANDERS * np.sqrt(self.lone_wander**2 + _LONE_SAMPLING / dies)
+        lone_wander = np.sqrt(self.lone_wander**2 + _LONE_SAMPLING / dies)
+        alone = lone > _LONE_WANDERS * lone_wander
         is_broad = (lone > _BROAD_WANDERS * wander).sum() >= max(_BROAD_TESTS, np.isfinite(shift).sum() / 2)
-        return Drift(shift, shift / wander, alone, bool(is_broad))
+        jumped = (np.minimum(lone, np.abs(shift)) > _JUMP_SIGMAS) & (lone > _JUMP_WANDERS * lone_wander)
+        for test in np.flatnonzero(jumped):
+            adjacent = np.r_[lone[max(test - _ADJACENT_TESTS, 0) : test], lone[test + 1 : test + _ADJACENT_TESTS + 1]]
+            jumped[test] = not len(adjacent) or lone[test] > _JUMP_OVER_ADJACENT * np.median(np.nan_to_num(adjacent))
+        return Drift(shift, shift / wander, alone, jumped, bool(is_broad))
+
+    def sigma_at(self, median: Doubles) -> Doubles:
+        """The widest sigma to expect of a healthy wafer with these medians: a leakage spreads wider as it rises."""
+        has_level = np.abs(self.centre) > _LEVEL_SIGMAS * self.sigma
+        return np.asarray(self.sigma * np.fmax(1, median / np.where(has_level, self.centre, np.nan)))
 
 
 def _mean(rows: Doubles) -> Doubles:

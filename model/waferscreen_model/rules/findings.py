@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from waferscreen_model.compiled import kernel
 from waferscreen_model.rules.baseline import Baseline
 from waferscreen_model.rules.drift import Drift
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.rules.maverick import Excursion, FailCounts
 from waferscreen_model.rules.nnr import nnr_worst_tests
 from waferscreen_model.rules.pat import NO_TEST, pat_limits, spec_limits, transposed
+from waferscreen_model.rules.regions import MovedRegion
+from waferscreen_model.rules.sites import MovedSite, SiteOffsets, WeakSite, weak_sites
 from waferscreen_model.rules.spatial import bad_neighbourhood
-from waferscreen_model.rules.spread import good_rows, site_rows, spread_by_site
-from waferscreen_model.wafer import Floats, Indices, Mask, Wafer
+from waferscreen_model.rules.spread import good_rows, spread_by_site
+from waferscreen_model.rules.stuck import Stuck, find_stuck
+from waferscreen_model.wafer import Indices, Mask, Wafer
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Strictness:
     nnr_sigmas: float = 6.0
     gdbn_share: float = 0.5
     yield_sigmas: float = 3.0
+    site_yield_gap: float = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,10 @@ class Findings:
     """The tester passed the die and logged no result."""
     drift: Drift
     excursions: list[Excursion]
+    moved_regions: list[MovedRegion]
+    moved_sites: list[MovedSite]
+    weak_sites: list[WeakSite]
+    stuck: Stuck
 
 
 def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Findings:
@@ -54,30 +61,26 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
             limits = pat_limits(spread, baseline.resolution, strictness.pat_sigmas).within(spec)
             worst[rule][rows] = limits.worst_tests(table, site)
     mapped = rows[wafer.located[rows]]
-    _centre(table, site_rows(own.sites, site), own.spread.median.astype(np.float32))
+    step, middle = baseline.resolution, own.spread.middle[-1]
+    stuck = find_stuck(table, own.spread, baseline.drift.sigma, step)
+    own.centre(table, site)
+    sigma = baseline.drift.sigma_at(own.spread.median[-1])
+    regions = baseline.regions.moved(wafer, rows, table, sigma, step)
+    sites = baseline.sites.moved(SiteOffsets.of(wafer, rows), sigma, step)
     worst[Rule.NNR][mapped] = nnr_worst_tests(
-        table[: len(mapped)], wafer.die_x[mapped], wafer.die_y[mapped], baseline.resolution, strictness.nnr_sigmas
+        table[: len(mapped)], wafer.die_x[mapped], wafer.die_y[mapped], step, strictness.nnr_sigmas
     )
 
     flags = _gdbn(wafer, strictness.gdbn_share) * np.uint8(Rule.GDBN)
     for rule, tests in worst.items():
         flags[tests != NO_TEST] |= np.uint8(rule)
-    drift = baseline.drift.measure(
-        own.spread.middle[-1], own.spread.sigma(baseline.resolution)[-1], own.spread.count[-1]
-    )
+    drift = baseline.drift.measure(middle, own.spread.sigma(step)[-1], own.spread.count[-1])
     excursions = baseline.fails.excursions(FailCounts.of(wafer), strictness.yield_sigmas)
-    return Findings(flags, worst, untested, drift, excursions)
+    weak = weak_sites(wafer, strictness.site_yield_gap)
+    return Findings(flags, worst, untested, drift, excursions, regions, sites, weak, stuck)
 
 
 def _gdbn(wafer: Wafer, share: float) -> Mask:
     mapped, found = wafer.located, np.zeros(len(wafer), np.bool_)
     found[mapped] = bad_neighbourhood(wafer.die_x[mapped], wafer.die_y[mapped], ~wafer.passed[mapped], share)
     return found & wafer.passed
-
-
-@kernel
-def _centre(table: Floats, group: Indices, medians: Floats) -> None:
-    for die in range(len(table)):
-        results, median = table[die], medians[group[die]]
-        for test in range(len(results)):
-            results[test] -= median[test]

@@ -38,6 +38,10 @@ class SiteSpread:
     spread: Spread
     """(sites + 1, tests). The last row is for the dies of every other site."""
 
+    def centre(self, table: Floats, site: Ints) -> None:
+        """Take each die's site median off its row of the (dies, tests) table."""
+        _centre(table, site_rows(self.sites, site), self.spread.median.astype(np.float32))
+
 
 def good_rows(wafer: Wafer) -> Indices:
     """The dies that the tester passed and that have any result."""
@@ -117,3 +121,11 @@ def _quantile(results: Floats, count: int, share: float) -> float:
     place = share * (count - 1)
     below = np.float64(results[int(place)])
     return float(below + (place - int(place)) * (results[int(place) + 1] - below))
+
+
+@kernel
+def _centre(table: Floats, group: Indices, medians: Floats) -> None:
+    for die in range(len(table)):
+        results, median = table[die], medians[group[die]]
+        for test in range(len(results)):
+            results[test] -= median[test]

@@ -2,29 +2,43 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.errors import InputError
-from waferscreen_model.scoring.results import ProgramChanges
+from waferscreen_model.quantiles import row_quantiles
+from waferscreen_model.scoring.results import Approvals, ProgramChanges
 from waferscreen_model.wafer import Floats, Ints, Mask, Spec, Wafer
 
 _MAX_DROPPED_SHARE = 0.2
 _MIN_UNIT_RESULTS = 8
+_MAGNITUDE_DIES = 4000
 _PREFIXES = {"f": -15, "p": -12, "n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "": 0, "k": 3, "K": 3, "M": 6, "G": 9}
 
 
-def align(
-    wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, aliases: Mapping[str, str]
-) -> tuple[Wafer, ProgramChanges]:
-    """The wafer with exactly the model's tests, order and units.
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    wafer: Wafer
+    """With exactly the model's tests, order and units."""
+    changes: ProgramChanges
+    excused: Mask
+    """The tests that the file does not have at all, which holds the wafer, and those approved as dropped."""
 
-    `magnitude` is each test's usual absolute value, or NaN where that varies too much to reveal a change of unit.
-    """
-    columns, renamed = _match(wafer.tests, manifest, aliases)
+
+def usual_magnitude(wafers: Sequence[Wafer]) -> Floats:
+    """Each test's median absolute value; NaN for a test that a wafer may show a hundred times larger or smaller."""
+    stride = max(1, sum(map(len, wafers)) // _MAGNITUDE_DIES)
+    sizes = np.abs(np.hstack([wafer.values.T[:, ::stride] for wafer in wafers]))
+    low, middle, high = row_quantiles(sizes, 0.1, 0.5, 0.9)
+    return np.where((low > 0) & (high / 30 < low), middle, np.nan).astype(np.float32)
+
+
+def align(wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, approvals: Approvals) -> Aligned:
+    """`magnitude` is from `usual_magnitude`."""
+    columns, renamed = _match(wafer.tests, manifest, approvals.aliases)
     aligned = wafer.with_tests(manifest.tests, columns)
     present, far_off = _census(aligned.values.T, magnitude)
     lacking = [manifest.tests[test] for test in np.flatnonzero(core & (present == 0))]
@@ -44,7 +58,9 @@ def align(
         if not (name in manifest.units and aligned.specs.get(name, Spec()).unit):
             rescaled |= _apparent_factor(name, aligned.values[:, test], float(magnitude[test]))
     changes = ProgramChanges(added, tuple(lacking) if informative else (), renamed, rescaled)
-    return _rescale(aligned, rescaled, manifest.units), changes
+    approved = set(approvals.dropped)
+    excused = np.array([column < 0 or name in approved for name, column in zip(manifest.tests, columns, strict=True)])
+    return Aligned(_rescale(aligned, rescaled, manifest.units), changes, excused)
 
 
 def plain_name(name: str) -> str:

@@ -1,18 +1,21 @@
 """Which dies have results enough to be scored, and in which order they are scored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import pdtrik
+from scipy.special import bdtrc
 
 from waferscreen_model.compiled import kernel, vector_kernel
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Mask, Texts, Wafer
 
-CORE_SHARE = 0.98
-"""A test that this share of the training dies have is one that a die is expected to have."""
-
-_ORDINARY_GAP_SHARE = 0.05
+_CORE_SHARE = 0.98  # a test that this share of the training dies have is one that a die is expected to have
+_ORDINARY_SHARE = 0.998
+_MAX_ALLOWED_GAP_SHARE = 0.25
+_GAP_RATE_LEEWAY = 3
+_CHANCE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,36 +23,52 @@ class Coverage:
     presence: Doubles  # the share of training dies with a result, by test
     allowed_gaps: Ints  # a scalar: as many gaps in core tests as training dies ordinarily have
 
+    @classmethod
+    def fit(cls, wafers: Sequence[Wafer]) -> Self:
+        presence = np.asarray(sum((~np.isnan(wafer.values)).sum(axis=0) for wafer in wafers)) / sum(map(len, wafers))
+        core = presence >= _CORE_SHARE
+        gaps = np.concatenate([count_gaps(wafer.values.T, core) for wafer in wafers])
+        ordinary = np.quantile(gaps, _ORDINARY_SHARE, method="lower")
+        return cls(presence, np.asarray(min(ordinary, _MAX_ALLOWED_GAP_SHARE * core.sum()), np.int32))
+
     @property
     def core(self) -> Mask:
-        return self.presence >= CORE_SHARE
+        return self.presence >= _CORE_SHARE
 
-    def objections(self, wafer: Wafer) -> Texts:
-        """Why each tester-passed die cannot be scored; blank if it can."""
+    def objections(self, wafer: Wafer, excused: Mask | bool = False) -> Texts:
+        """Why each tester-passed die cannot be scored; blank if it can. No die needs the `excused` tests.
+
+        A missing result may be the very one that was bad, as when an instrument is in alarm. So a gap in a core test
+        is tolerated only where training saw such gaps, about as often. That many dies share it excuses nothing.
+        """
         results, reasons = wafer.values.T, np.full(len(wafer), "", object)
         present = len(results) - count_gaps(results, np.ones(len(results), np.bool_))
-        tested = wafer.passed & ~wafer.aborted & (present > 0)
-        gaps = count_gaps(results, self.core & (_presence(results, tested) > 0.5 * tested.sum()))
-        lacking = np.flatnonzero(tested & (gaps > max(int(self.allowed_gaps), _ordinary_gaps(gaps[tested]))))
-        reasons[lacking] = [f"lacks {count} of the results that nearly all dies have" for count in gaps[lacking]]
+        tested, expected = wafer.passed & ~wafer.aborted & (present > 0), self.core & ~np.asarray(excused)
+        required = expected & ~self._has_ordinary_gaps(results, tested)
+        gaps = count_gaps(results, expected)
+        lacking = np.flatnonzero(tested & ((gaps > self.allowed_gaps) | (count_gaps(results, required) > 0)))
+        first = (np.isnan(results[:, lacking]) & expected[:, None]).argmax(axis=0)
+        reasons[lacking] = [
+            f"lacks {count} of the results that the training dies had, first {wafer.tests[test]}"
+            for count, test in zip(gaps[lacking], first, strict=True)
+        ]
         reasons[present < 0.5 * self.core.sum()] = "has fewer than half of the usual results"
         reasons[present == 0] = "has no results"
         reasons[wafer.aborted] = "its test was aborted"
         reasons[~wafer.passed] = ""
         return reasons
 
-
-def _ordinary_gaps(gaps: Ints) -> float:
-    """If gaps are strewn over the wafer, as many as chance gives one die in 10,000."""
-    complete = np.mean(gaps == 0) if len(gaps) >= 1 / _ORDINARY_GAP_SHARE else 1.0
-    if complete > 1 - _ORDINARY_GAP_SHARE:
-        return 0
-    return float(np.ceil(pdtrik(1 - 1e-4, -np.log(complete) if complete > 0.2 else np.median(gaps) + 0.5)))
+    def _has_ordinary_gaps(self, results: Floats, tested: Mask) -> Mask:
+        """Where training had gaps strewn over most tests, they are ordinary on the few that chance spared too."""
+        usual = np.maximum(1 - self.presence, np.median(1 - self.presence[self.core]) if self.core.any() else 0)
+        dies = int(tested.sum())
+        gaps = dies - _presence(results, tested)
+        return np.asarray(bdtrc(gaps - 1, dies, np.minimum(_GAP_RATE_LEEWAY * usual, 1)) > _CHANCE)
 
 
 def scoring_order(wafer: Wafer, chosen: Mask) -> Indices:
     """The chosen rows in an order that does not depend on the input's, so that even rounding is the same."""
-    content = np.zeros(len(wafer), np.uint32) if wafer.located.all() else _digests(wafer.values.T)
+    content = np.zeros(len(wafer), np.uint32) if wafer.located.all() else digests(wafer.values.T)
     order = np.lexsort((wafer.site, content, wafer.die_x, wafer.die_y))
     return order[chosen[order]]
 
@@ -76,11 +95,12 @@ def _presence(results: Floats, dies: Mask) -> Ints:
 
 
 @kernel
-def _digests(results: Floats) -> NDArray[np.uint32]:
-    digests = np.zeros(results.shape[1], np.uint32)
+def digests(results: Floats) -> NDArray[np.uint32]:
+    """A hash of each die's results."""
+    hashes = np.zeros(results.shape[1], np.uint32)
     for row in results:
         for die in range(len(row)):
             # Adding zero turns -0.0 into 0.0, which text formats do not tell apart.
             bits = np.float32(row[die] + np.float32(0) if row[die] == row[die] else 0).view(np.uint32)
-            digests[die] = (digests[die] ^ bits ^ (bits >> np.uint32(13))) * np.uint32(16777619)
-    return digests
+            hashes[die] = (hashes[die] ^ bits ^ (bits >> np.uint32(13))) * np.uint32(16777619)
+    return hashes

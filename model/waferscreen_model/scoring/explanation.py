@@ -1,159 +1,153 @@
-"""Which tests lie behind a die's score, and what they should have read."""
+"""Which tests lie behind a die's score, and what they should have read.
 
-from collections.abc import Iterator, Mapping
+A bad result spoils the predictions of the tests that lean on it, which then look bad too. So the die is first
+repaired: results far outside the healthy range, and then the worst residuals one by one, are replaced by their
+predictions. Every test is compared with what the repaired die predicts.
+"""
+
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from waferscreen_model.bundle.manifest import Manifest
-from waferscreen_model.compiled import vector_kernel
-from waferscreen_model.detector.detector import Detector, Findings
-from waferscreen_model.detector.evidence import REASONS, Groups, Kind, Signals, program_share
-from waferscreen_model.detector.latent import coordinates
-from waferscreen_model.detector.normalize import cut_off, z_scores
-from waferscreen_model.detector.tails import Tails, rarity
-from waferscreen_model.scoring.results import TOP_TESTS, Reconstruction
-from waferscreen_model.wafer import Doubles, Floats, Indices, Mask, Texts, Wafer
+from waferscreen_model.detector.adaptation import FREE_STEPS, forgive_steps
+from waferscreen_model.detector.base import Detector, Observation, Scored
+from waferscreen_model.detector.evidence import REASONS, Kind
+from waferscreen_model.detector.normalize import cut_off
+from waferscreen_model.detector.pooling import Groups
+from waferscreen_model.detector.tails import rarity
+from waferscreen_model.scoring.results import TOP_TESTS
+from waferscreen_model.wafer import Floats, Indices, Mask, Spec, Texts, Wafer
 
-_REVERSE_STEPS = 100
-_OUTLIER_RARITY = 9.0
+HEALTHY_SIZE = 2.0
+"""The edge of the healthy range: about four sigmas of a normal test."""
+
+_SIGMAS_PER_SIZE = 1.96
+_REPAIRS = 3
+_REPAIRED_SIGMAS = 4.0
+_GROUP_EMPHASIS = 3.0  # on the squared deviations of the test group that screened the die
+# After the first, a test is listed if it stands out by itself, or if it is off and not far behind the first.
+_STANDS_OUT_SIGMAS, _OFF_SIGMAS, _SHARE_OF_FIRST = 3.5, 2.0, 0.5
 _RESEMBLANCE_SHARE = 0.002  # of healthy dies that look as much like a failure
 
 
-def reasons(
-    detector: Detector, manifest: Manifest, findings: Findings, dies: Indices, surprise: Mapping[Kind, Doubles]
-) -> Texts:
-    """Each die's leading kind of evidence in words, and the known failure that it resembles, if any."""
-    kinds = list(manifest.weights)
-    leading = np.argmax([surprise[kind][dies] + np.log(manifest.weights[kind]) for kind in kinds], axis=0)
-    texts: Texts = np.array([REASONS[kind] for kind in kinds], object)[leading]
-    if detector.known and manifest.failures:
-        resembles, leads = REASONS[Kind.KNOWN_FAILURE], leading == kinds.index(Kind.KNOWN_FAILURE)
-        also = ~leads & (surprise[Kind.KNOWN_FAILURE][dies] > -np.log(_RESEMBLANCE_SHARE))
-        features = detector.known.signature.features(findings.framed, findings.signals)[dies]
-        names = np.array(manifest.failures.dies, object)[detector.known.nearest(features)]
+def leading_kinds(detector: Detector, scored: Scored, dies: Indices) -> Texts:
+    """The kind of evidence that gave each die most of its score."""
+    weights, evidence = detector.combiner.weights, scored.observation.evidence
+    parts = {kind: scored.surprise[kind][dies] + np.log(weight) for kind, weight in weights.items()}
+    leading: Texts = np.array(list(parts), object)[np.argmax(list(parts.values()), axis=0)]
+    if detector.known:
+        leading[scored.score[dies] > detector.combiner.score(evidence, scored.surprise)[dies]] = Kind.KNOWN_FAILURE
+    leading[scored.observation.gross[dies]] = Kind.PEAK
+    return leading
+
+
+def reasons(detector: Detector, scored: Scored, dies: Indices, leading: Texts, failures: tuple[str, ...]) -> Texts:
+    """Each die's leading kind of evidence in words, and which of the `failures` it resembles, if any."""
+    texts: Texts = np.array([REASONS[kind] for kind in leading], object)
+    if detector.known:
+        resembles, leads = REASONS[Kind.KNOWN_FAILURE], leading == Kind.KNOWN_FAILURE
+        also = ~leads & (scored.surprise[Kind.KNOWN_FAILURE][dies] > -np.log(_RESEMBLANCE_SHARE))
+        features = detector.known.features.of(scored.observation.framed, scored.observation.signals)[dies]
+        names = np.array(failures, object)[detector.known.nearest(features)]
         texts[also] += f", and it {resembles}"
         texts[leads | also] += " " + names[leads | also]
     return texts
 
 
 @dataclass(frozen=True, eq=False)
-class Inspection:
+class Deviations:
     """Some of a wafer's dies, test by test. Matrices are (tests, dies)."""
 
     detector: Detector
-    findings: Findings
+    observation: Observation
     dies: Indices
-    signals: Signals
-    present: Mask
-    given_others: Floats  # the rarity of each residual
-    alone: Floats  # and of each result by itself
+    off: Floats
+    """Measured less expected, in the sigmas of `Scaling`."""
+    deviation: Floats
+    """The same as the signed normal deviate that is as rare or, outside the healthy range, as large. NaN at a gap."""
 
     @classmethod
-    def of(cls, detector: Detector, findings: Findings, dies: Indices) -> Self:
-        signals, tails = findings.signals.take(dies), detector.statistics.tails
-        present = ~findings.normalized.missing.take(dies, axis=1)
-        rarities = rarity(signals.residuals, tails.residuals), rarity(signals.marginals, tails.marginals)
-        return cls(detector, findings, dies, signals, present, *(values * present for values in rarities))
+    def of(cls, detector: Detector, observation: Observation, dies: Indices) -> Self:
+        model, wafer, adapted = detector.residuals, observation.normalized, observation.adapted
+        sigmas, missing = wafer.sigmas.take(dies, axis=1), wafer.missing.take(dies, axis=1)
+        sizes = np.abs(model.sizes.of(sigmas, model.scaling, wafer.step_sigmas, adapted.marginal_widening))
+        far = sizes > HEALTHY_SIZE
+        low, high = (
+            model.sizes.to_sigmas(size, model.scaling, adapted.marginal_widening)[:, None]
+            for size in (-HEALTHY_SIZE, HEALTHY_SIZE)
+        )
+        noise = model.regression.noise * adapted.residual_widening
+        bounded, repaired, every = cut_off(sigmas, model.scaling.bound), far.copy(), np.arange(len(dies))
+        bounded[far] = 0
+        for attempt in range(_REPAIRS + 1):
+            residuals = model.regression.residuals(sigmas, bounded, missing, repaired)
+            off = sigmas - np.clip(sigmas - residuals * model.regression.noise[:, None], low, high)
+            standardized = off / noise[:, None]
+            forgive_steps(standardized, FREE_STEPS * wafer.step_sigmas / noise, model.limits.residuals)
+            # Of two tests that disagree equally, the one that is farther from the wafer has moved.
+            suspicion = np.where(repaired, 0, np.abs(standardized) * (1 + 0.1 * sizes))
+            worst = suspicion.argmax(axis=0), every
+            if attempt == _REPAIRS or not (more := suspicion[worst] > _REPAIRED_SIGMAS).any():
+                break
+            repaired[worst] |= more
+        size = np.sqrt(rarity(standardized, model.pooling.residuals))
+        # Tests that went far together were all repaired, so their residuals say little: their size is what counts.
+        alone = np.sqrt(rarity(adapted.residuals.take(dies, axis=1), model.pooling.residuals))
+        size = np.where(far, np.maximum(np.minimum(size, alone), _SIGMAS_PER_SIZE * sizes), size)
+        return cls(detector, observation, dies, off, np.where(missing, np.float32(np.nan), size * np.sign(off)))
 
-    def top_tests(self, surprise: Mapping[Kind, Doubles]) -> Indices:
-        """(TOP_TESTS, dies) test indices, worst first; -1 past a die's last result.
-
-        Each kind of evidence points at the tests that made it, as strongly as it is surprising. So a program that moved
-        as a whole names its own tests, although none of them stands out alone.
-        """
-        blame = np.where(self.present, np.float32(0), np.float32(-1))
-        for kinds, pointer in self._pointers():
-            weight = 0.01 + np.max([surprise[kind][self.dies] for kind in kinds if kind in surprise], axis=0) ** 2
-            blame += pointer * (weight / (pointer.max(axis=0) + 1e-9)).astype(np.float32)
-        blame, top = blame.T.copy(), np.full((TOP_TESTS, len(self.dies)), -1)
+    def top_tests(self, leading: Texts) -> Indices:
+        """(TOP_TESTS, dies) test indices, worst first; -1 where no further test is worth naming."""
+        groups, observation = self.detector.groups, self.observation
+        blame = np.nan_to_num(np.square(self.deviation) * groups.weights[:, None], nan=-1)
+        signals, missing = observation.signals.take(self.dies), observation.normalized.missing.take(self.dies, axis=1)
+        for kind, worst in self.detector.residuals.pooling.worst_groups(signals, missing, groups).items():
+            blame[(groups.group[:, None] == worst) & (leading == kind)] *= _GROUP_EMPHASIS
+        blame, every, top = blame.T.copy(), np.arange(len(self.dies)), np.full((TOP_TESTS, len(self.dies)), -1)
+        first = blame.max(axis=1, initial=0)
+        least = np.minimum(first, np.clip(_SHARE_OF_FIRST**2 * first, _OFF_SIGMAS**2, _STANDS_OUT_SIGMAS**2))
         for place in top:
-            worst = np.arange(len(self.dies)), blame.argmax(axis=1)
-            place[:] = np.where(blame[worst] >= 0, worst[1], -1)
-            blame[worst] = -1
+            worst = blame.argmax(axis=1)
+            place[:] = np.where(blame[every, worst] >= least, worst, -1)
+            blame[every, worst] = -1
         return top
 
     def expected(self, wafer: Wafer, tests: Indices) -> Floats:
-        """What the (k, dies) `tests` should have read: given the die's other tests or, for an outlier, its place."""
-        findings, scaling, normalized = self.findings, self.detector.statistics.scaling, self.findings.normalized
-        site, cells = normalized.dies.site[self.dies], (tests, np.arange(len(self.dies)))
-        measured = scaling.to_sigmas(wafer.values, findings.rows[self.dies], site, normalized.centre)[0][cells]
-        regression, sigmas = self.detector.statistics.regression, normalized.sigmas.take(self.dies, axis=1)
-        residuals = regression.residuals(sigmas, cut_off(sigmas, scaling.gross), ~self.present)
-        residual = residuals[cells] * regression.noise[tests]
-        off = np.where(_is_outlier(self.alone[cells], self.given_others[cells]), sigmas[cells], residual)
-        return scaling.to_units(measured - off, tests, site, normalized.centre)
-
-    def deviations(self) -> Floats:
-        """From `expected`, as the signed normal deviate that is as rare; NaN where there is no result."""
-        outlier = _is_outlier(self.alone, self.given_others)
-        size = np.sqrt(np.where(outlier, self.alone, self.given_others))
-        signed = np.copysign(size, np.where(outlier, self.signals.marginals, self.signals.residuals))
-        return np.where(self.present, signed, np.float32(np.nan))
-
-    def _pointers(self) -> Iterator[tuple[tuple[Kind, ...], Floats]]:
-        signals, tails, groups = self.signals, self.detector.statistics.tails, self.detector.groups
-        yield (Kind.TEST, Kind.OVERALL, Kind.KNOWN_FAILURE), self.given_others
-        yield (Kind.OUTLIER, Kind.DIFFUSION), self.alone
-        worst = (groups.programs.sign() @ (_program_shares(self.given_others) * self.present)).argmax(axis=0)
-        yield (Kind.PROGRAM,), self.given_others * (groups.program[:, None] == worst)
-        yield (
-            (Kind.PROGRAM_SHIFT,),
-            _movers(signals.residuals, signals.program_sums, tails.program_sums, groups.programs),
+        """What the (k, dies) `tests` should have read: never outside their limits or the wafer's own range."""
+        observation, scaling, centre = (
+            self.observation,
+            self.detector.residuals.scaling,
+            self.observation.normalized.centre,
         )
-        yield (Kind.RUN_SHIFT,), _movers(signals.residuals, signals.run_sums, tails.run_sums, groups.runs)
-
-
-def _is_outlier(alone: Floats, given_others: Floats) -> Mask:
-    """Far from the wafer, though in step with the die's other tests."""
-    return (alone > given_others) & (alone > _OUTLIER_RARITY)
+        rows, site = observation.rows[self.dies], observation.normalized.dies.site[self.dies]
+        cells = tests, np.arange(len(self.dies))
+        own = scaling.to_sigmas(wafer.values, rows, site, centre)[0][cells]
+        expected, measured = scaling.to_units(own - self.off[cells], tests, site, centre), wafer.values[rows, tests]
+        low, high = _plausible_range(wafer, observation, np.unique(tests))[:, tests]
+        # Never past the measured value, which would turn the deviation's sign round.
+        return np.asarray(np.fmin(np.fmax(expected, np.minimum(low, measured)), np.maximum(high, measured)))
 
 
 def by_program(groups: Groups, squares: Floats) -> dict[str, float]:
-    """Equation 17, for the programs of which the die has a result."""
-    counts = np.bincount(groups.program, ~np.isnan(squares))
-    totals = np.bincount(groups.program, np.nan_to_num(squares))
+    """Equation 17, for the test groups of which the die has a result."""
+    counts = np.bincount(groups.group, ~np.isnan(squares))
+    totals = np.bincount(groups.group, np.nan_to_num(squares))
     return {
         name: float(total / count) for name, total, count in zip(groups.names, totals, counts, strict=True) if count
     }
 
 
-def reconstruct(detector: Detector, findings: Findings, wafer: Wafer, die: int) -> Reconstruction:
-    """Equations 14 to 17, with seeded noise so that the same die always gives the same answer."""
-    frame, normalized, rng = detector.statistics.frame, findings.normalized, np.random.default_rng(0)
-    latent, place = findings.framed[[die]], coordinates(normalized.dies)[[die]]
-    for timestep in range(_REVERSE_STEPS, 0, -1):
-        noise = rng.standard_normal(latent.shape, np.float32)
-        latent = detector.graphs("reverse")(latent, place, np.array([timestep], np.float32), noise)
-    around = frame.expected(findings.latents, normalized.dies, normalized.trend.trusted)
-    latent = latent @ np.linalg.inv(frame.whitening) + around[die]
-    decoded = detector.graphs("decoder")(latent.astype(np.float32))[0]
-    measured = wafer.values[findings.rows[die]]
-    if detector.as_published:
-        scores, mean, deviation = z_scores(wafer, findings.rows)
-        off, restored = scores[:, die] - decoded, (mean + decoded * deviation).astype(np.float32)
-    else:
-        scaling, site, tests = detector.statistics.scaling, normalized.dies.site[[die]], np.arange(len(measured))
-        off = normalized.sigmas[:, die] - decoded
-        own = scaling.to_sigmas(wafer.values, findings.rows[[die]], site, normalized.centre)[0]
-        restored = scaling.to_units(own - off[:, None], tests[:, None], site, normalized.centre)[:, 0]
-    residual = np.where(np.isnan(measured), np.float32(np.nan), off**2)
-    return Reconstruction(measured, restored, residual, by_program(detector.groups, residual))
-
-
-def _movers(residuals: Floats, sums: Floats, tails: Tails, members: sparse.csr_array) -> Floats:
-    """How far each test of the die's most shifted group went in the group's direction."""
-    group = rarity(sums, tails).argmax(axis=0)
-    direction = np.sign(sums[group, np.arange(len(group))])
-    return np.asarray(np.maximum(residuals * members[group].toarray().T * direction, 0))
-
-
-@vector_kernel
-def _program_shares(rarities: Floats) -> Floats:
-    out = np.empty_like(rarities)
-    for test in range(len(rarities)):
-        for die in range(rarities.shape[1]):
-            out[test, die] = program_share(rarities[test, die])
-    return out
+def _plausible_range(wafer: Wafer, observation: Observation, tests: Indices) -> Floats:
+    """(2, all tests), filled in for `tests`. NaN is no limit."""
+    ranges, specs = (
+        np.full((2, len(wafer.tests)), np.nan),
+        [wafer.specs.get(wafer.tests[test], Spec()) for test in tests],
+    )
+    real: Mask = np.array([not spec.low >= spec.high for spec in specs], np.bool_)  # 0 and 0 may stand for no limits
+    ranges[:, tests] = np.where(real, [[spec.low for spec in specs], [spec.high for spec in specs]], np.nan)
+    if not observation.normalized.by_reference:
+        results = wafer.values.T[tests].take(observation.rows, axis=1)
+        ranges[0, tests] = np.fmax(ranges[0, tests], np.fmin.reduce(results, axis=1))
+        ranges[1, tests] = np.fmin(ranges[1, tests], np.fmax.reduce(results, axis=1))
+    return ranges.clip(-3e38, 3e38).astype(np.float32)

@@ -1,5 +1,6 @@
 """What a model says about a wafer and about one die."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -34,6 +35,18 @@ class ProgramChanges:
     """The model's name for a test, to the factor that brought it into the model's unit."""
 
 
+@dataclass(frozen=True)
+class Approvals:
+    """The changes of the test program that an engineer has accepted."""
+
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """A wafer's name for a test, to the model's."""
+    dropped: tuple[str, ...] = ()
+
+
+NO_APPROVALS = Approvals()
+
+
 @dataclass(frozen=True, eq=False)
 class WaferScores:
     """One row for each die, in the wafer's order."""
@@ -45,7 +58,7 @@ class WaferScores:
     reason: Texts
     """Blank unless the die is `screen` or `unscored`."""
     top_tests: Ints
-    """(dies, TOP_TESTS) indices into the model's tests, worst first; -1 fills, and all of a die not screened."""
+    """(dies, TOP_TESTS) indices into the model's tests, worst first; -1 where no further test stands out."""
     top_measured: Floats
     top_expected: Floats
     """(dies, TOP_TESTS), in the unit that the model was trained in."""
@@ -69,7 +82,7 @@ class Explanation:
     deviation: Floats
     """Signed, in the sigmas of a normal variable that is as rare."""
     programs: dict[str, float]
-    """Mean squared deviation by test program, in flow order; about 1 for a healthy die."""
+    """Mean squared deviation by test group, in flow order; about 1 for a healthy die."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,26 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waferscreen_model.wafer import ABSENT, Floats, Mask, Wafer
+from waferscreen_model.wafer import ABSENT, Floats, Mask, Spec, Wafer
 
 _WAFERS_LOOKED_AT = 3
 _MIN_VALUES = 20
 
 # Matched against a name's words, joined by spaces. A rise time or a settling time is a measurement and stays.
 _BY_NAME = {
-    "test time": r"test ?(time|duration)|index ?time|(elapsed|exec\w*|run|total|probe) ?time|^(time|elapsed)$",
+    "test time": r"test ?(time|duration)|index ?time|^(\w\w )?(elapsed|exec\w*|run|total|probe) ?time|^(time|elapsed)$",
     "date or time": r"\b(date|date ?time|time ?stamp|epoch|(yy)?yymmdd|hhmmss|time ?(of )?day)\b",
     "coordinate": r"\b(x|y|xy) ?coord|\bcoord(inate)? (x|y)\b|^(die|chip|prober?) (x|y|row|col|column)$",
 }
-# These also name measurements (Id is a drain current), so they count only if every value is a whole number.
+# These also name measurements (Id is a drain current), so they count only for whole numbers that have no unit.
 _BY_NAME_IF_WHOLE = {
     "date or time": r"\b(year|month|week|day|hour|minute|sot|eot)\b|\bsince\b",
     "checksum": r"\b(crc|check ?sum|chk ?sum|hash|md)\d*\b",
     "site": r"\bsites?\b(?! \d)",
     "bin": r"^(h|s|hw|sw|hard|soft)? ?bin( (no|num|number))?$",
-    "identifier": r"\b(id(?! (sat|lin|on|off|leak))|uid|ecid|sn|serial|lot|wafer|slot)\b",
+    "identifier": r"\b(uid|ecid|sn)\b|\b(id|serial|lot|wafer|slot)( (id|no|nr|num|number|code))?( \d+( \w+)?)?$",
     "counter": r"touch ?down|\b(device|part|dut|die|unit|retest|insertion) (no|nr|num(ber)?|count(er)?|cnt|index)\b",
 }
+# A name that ends in a physical unit. Seconds are left out, since clocks count them too.
+_UNIT = re.compile(r"[\W_]([fpnuµμmkKM]?(A|V|v|W|Hz|[Oo]hms?|Ω)|[fpnuµμm][asmF]|dBm?|ppm|LSB|%)[)\]]?$")
 
 
 def bookkeeping(wafers: Sequence[Wafer]) -> dict[str, str]:
@@ -32,10 +34,13 @@ def bookkeeping(wafers: Sequence[Wafer]) -> dict[str, str]:
     largest, found = sorted(wafers, key=len)[-_WAFERS_LOOKED_AT:], {}
     whole = np.all([_is_whole(wafer.values) for wafer in largest], axis=0)
     for column, name in enumerate(wafers[0].tests):
-        patterns = [*_BY_NAME.items(), *(_BY_NAME_IF_WHOLE.items() if whole[column] else ())]
-        words = _words(name)
+        words = words_of(name)
+        could_count = whole[column] and not (
+            _UNIT.search(name) or _UNIT.match(f"_{wafers[0].specs.get(name, Spec()).unit}")
+        )
+        patterns = [*_BY_NAME.items(), *(_BY_NAME_IF_WHOLE.items() if could_count else ())]
         kind = next((kind for kind, pattern in patterns if re.search(pattern, words)), "")
-        if not kind and whole[column]:
+        if not kind and could_count:
             kinds = {_kind_by_values(wafer, wafer.values[:, column]) for wafer in largest}
             kind = kinds.pop() if len(kinds) == 1 else ""
         if kind:
@@ -43,7 +48,7 @@ def bookkeeping(wafers: Sequence[Wafer]) -> dict[str, str]:
     return found
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """IDDq is one word, and MicId two."""
     return " ".join(
         re.findall(r"[A-Z]{2,}[a-z](?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", re.sub(r"^\d+:", "", name))

@@ -6,56 +6,69 @@ from functools import partial
 
 import numpy as np
 
-from waferscreen_model.detector.adaptation import adapt
-from waferscreen_model.detector.evidence import Groups, Kind, Signals, pool
-from waferscreen_model.detector.normalize import Normalized
+from waferscreen_model.detector.adaptation import Limits, adapt
+from waferscreen_model.detector.evidence import Kind
+from waferscreen_model.detector.logarithms import choose_logged
+from waferscreen_model.detector.normalize import Normalized, normalize_whole
+from waferscreen_model.detector.pooling import Groups, Pooling, Signals
 from waferscreen_model.detector.regression import Regression
+from waferscreen_model.detector.residuals import ResidualModel
+from waferscreen_model.detector.scaling import Scaling
+from waferscreen_model.detector.size import Sized, Sizes
 from waferscreen_model.parallel import in_parallel
-from waferscreen_model.training.regression import fit_regression
-from waferscreen_model.training.tails import fit_tails
-from waferscreen_model.wafer import Floats, Indices, Mask
-
-_TAIL_DIES = 8000
-_MIN_RESIDUAL_LIMIT = 0.3
+from waferscreen_model.training.dataset import Dataset
+from waferscreen_model.wafer import Floats, Indices, Mask, Wafer
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    regression: Regression
-    residual_limits: Floats
-    tails: Signals
+    residuals: ResidualModel
     signals: Signals
     """Out of sample, like `evidence`. The marginals have their gaps filled."""
     evidence: dict[Kind, Floats]
+    sized: Sized
+    wafers: list[tuple[Wafer, Mask]]
+    """Each wafer's ids, and the dies that had a say in its centre."""
 
 
-def cross_fit(wafers: Sequence[Normalized], fold_of: Indices, groups: Groups) -> CrossFit:
-    """Changes the wafers' matrices as scoring would."""
+def cross_fit(data: Dataset, fold_of: Indices, groups: Groups) -> CrossFit:
+    scaling = Scaling.fit(data.wafers, choose_logged(data.wafers, data.steps), data.steps)
+    wafers = [normalize_whole(wafer, scaling) for wafer in data.wafers]
     folds = [np.flatnonzero(fold_of == fold) for fold in range(fold_of.max() + 1)]
     missing = np.hstack([wafer.missing for wafer in wafers])
-    regression, by_fold = _fit_regressions(np.hstack([wafer.bounded for wafer in wafers]), missing, folds)
+    regression, by_fold = _fit_regressions(_marginals(wafers), missing, folds)
     own_folds = np.split(fold_of, np.cumsum([len(wafer.dies) for wafer in wafers])[:-1])
     pairs = [(wafer, partial(_held_out_residuals, by_fold, own)) for wafer, own in zip(wafers, own_folds, strict=True)]
-    limits = _limits(np.hstack([residuals_of(wafer) for wafer, residuals_of in pairs]), missing)
-    residuals = np.hstack(list(in_parallel(lambda pair: adapt(*pair, regression, limits), pairs)))
-    signals = Signals.of(residuals, np.hstack([wafer.bounded for wafer in wafers]), groups)
+    limits = Limits.fit(np.hstack([residuals_of(wafer) for wafer, residuals_of in pairs]), _marginals(wafers), missing)
+    adapted = list(in_parallel(lambda pair: adapt(*pair, regression, limits), pairs))
+    widened = [(wafer, part.marginal_widening) for wafer, part in zip(wafers, adapted, strict=True)]
+    signals = Signals.of(np.hstack([part.residuals for part in adapted]), _marginals(wafers), groups)
+    del adapted
 
     def held_out_evidence(dies: Indices) -> dict[Kind, Floats]:
-        tails = _fit_all_tails(signals, missing, np.delete(np.arange(len(fold_of)), dies))
-        return pool(signals.take(dies), missing.take(dies, axis=1), tails, groups)
+        pooling = Pooling.fit(signals, missing, np.delete(np.arange(len(fold_of)), dies))
+        return pooling.evidence(signals.take(dies), missing.take(dies, axis=1), groups)
 
     parts, order = list(in_parallel(held_out_evidence, folds)), np.argsort(np.concatenate(folds))
     evidence = {kind: np.concatenate([part[kind] for part in parts])[order] for kind in parts[0]}
-    return CrossFit(regression, limits, _fit_all_tails(signals, missing, np.arange(len(fold_of))), signals, evidence)
+    sizes = Sizes.fit(widened, scaling)
+    measured = (vars(sizes.measure(wafer, widening, scaling, groups.weights)).values() for wafer, widening in widened)
+    sized = Sized(*map(np.hstack, zip(*measured, strict=True)))
+    model = ResidualModel(scaling, regression, limits, Pooling.fit(signals, missing, np.arange(len(fold_of))), sizes)
+    return CrossFit(model, signals, evidence, sized, [(wafer.dies, wafer.trend.trusted) for wafer in wafers])
+
+
+def _marginals(wafers: Sequence[Normalized]) -> Floats:
+    return np.hstack([wafer.bounded for wafer in wafers])
 
 
 def _fit_regressions(bounded: Floats, missing: Mask, folds: Sequence[Indices]) -> tuple[Regression, list[Regression]]:
     """On all dies, and without each fold. Gaps are filled first: left at zero they would hide the tight relations."""
-    whole = fit_regression(bounded)
+    whole = Regression.fit(bounded)
     for _ in range(2 if missing.any() else 0):
         whole.residuals(bounded, bounded, missing)
-        whole = fit_regression(bounded)
-    without = in_parallel(lambda dies: fit_regression(np.delete(bounded, dies, axis=1)), folds)
+        whole = Regression.fit(bounded)
+    without = in_parallel(lambda dies: Regression.fit(np.delete(bounded, dies, axis=1)), folds)
     return whole, [replace(regression, noise=whole.noise) for regression in without]
 
 
@@ -67,20 +80,3 @@ def _held_out_residuals(by_fold: Sequence[Regression], fold_of: Indices, wafer: 
         residuals[:, dies] = by_fold[fold].residuals(sigmas, bounded, missing)
         wafer.bounded[:, dies] = bounded
     return residuals
-
-
-def _limits(residuals: Floats, missing: Mask) -> Floats:
-    """Each test's 95th percentile of absolute residuals."""
-    step = -(-residuals.shape[1] // _TAIL_DIES)
-    ordered = np.sort(np.abs(residuals[:, ::step]), axis=1)  # the gaps, being 0, come first
-    rank = ordered.shape[1] - 1 - np.count_nonzero(~missing[:, ::step], axis=1) // 20
-    return np.asarray(np.maximum(ordered[np.arange(len(ordered)), rank], _MIN_RESIDUAL_LIMIT))
-
-
-def _fit_all_tails(signals: Signals, missing: Mask, dies: Indices) -> Signals:
-    chosen = dies[:: -(-len(dies) // _TAIL_DIES)]
-    sample, gaps = signals.take(chosen), missing.take(chosen, axis=1)
-    sample.residuals[gaps] = sample.marginals[gaps] = np.nan
-    for sums in (sample.program_sums, sample.run_sums):
-        sums[sums == 0] = np.nan  # the die has none of the group's tests
-    return Signals(*(fit_tails(rows) for rows in vars(sample).values()))

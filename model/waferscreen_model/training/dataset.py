@@ -1,23 +1,22 @@
 """From the wafers that were read to the dies and tests that a model learns from."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 import numpy as np
 
-from waferscreen_model.detector.normalize import MIN_WAFER_DIES
+from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
+from waferscreen_model.insertion import check_same_insertion
 from waferscreen_model.scoring.alignment import plain_name
-from waferscreen_model.scoring.coverage import CORE_SHARE, Coverage, count_gaps
-from waferscreen_model.training.presets import Preset
-from waferscreen_model.training.sampling import Sample
-from waferscreen_model.training.selection import TestChoice, all_tests, leave_out
-from waferscreen_model.wafer import Indices, Setup, Wafer
+from waferscreen_model.scoring.coverage import Coverage
+from waferscreen_model.steps import steps_on_wafer, usual_steps
+from waferscreen_model.training.selection import all_tests, leave_out
+from waferscreen_model.wafer import Floats, Indices, Mask, Setup, Wafer
 
-_ORDINARY_SHARE = 0.998
-_MAX_ALLOWED_GAP_SHARE = 0.25
+_STEP_WAFERS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,12 @@ class Dataset:
     units: dict[str, str]
     setup: Setup
     coverage: Coverage
-    dies_incomplete: int
+    steps: Floats
+    contact: Mask
+    dies_sampled: int
+    """Before incomplete dies and gross outliers were taken out."""
+    gross_dies: int = 0
+    gross_tests: Counter[str] = field(default_factory=Counter)
 
     @property
     def dies(self) -> int:
@@ -39,18 +43,30 @@ class Dataset:
     def wafer_of_die(self) -> Indices:
         return np.repeat(np.arange(len(self.wafers)), [len(wafer) for wafer in self.wafers])
 
+    def by_wafer(self, dies: Indices) -> list[Indices]:
+        """The given dies, which are in order, split by wafer."""
+        return np.split(dies, np.flatnonzero(np.diff(self.wafer_of_die[dies])) + 1)
 
-def prepare(sample: Sample, choice: TestChoice, preset: Preset) -> Dataset:
-    names = all_tests(sample.wafers)
-    wafers = [conform(wafer, names) for wafer in sample.wafers]
-    left_out = leave_out(wafers, choice, preset)
+    def keeping(self, chosen: Callable[[Wafer], Mask]) -> Self:
+        pairs = ((wafer, chosen(wafer)) for wafer in self.wafers)
+        return replace(self, wafers=[wafer if dies.all() else wafer.take(dies) for wafer, dies in pairs if dies.any()])
+
+
+def prepare(
+    sampled: Sequence[Wafer],
+    choice: ChoiceOfTests,
+    max_missing_share: float,
+    find_bookkeeping: Callable[[Sequence[Wafer]], Mapping[str, str]],
+) -> Dataset:
+    setup, names = _common_setup(sampled), all_tests(sampled)
+    wafers = [conform(wafer, names) for wafer in sampled]
+    left_out = leave_out(wafers, choice, max_missing_share, find_bookkeeping(wafers))
     tests = tuple(name for name in names if name not in left_out)
     wafers = [wafer.with_tests(tests) for wafer in wafers]
-    coverage = _fit_coverage(wafers)
-    usable = [_usable(wafer, coverage, preset) for wafer in wafers]
-    incomplete = sum(map(len, wafers)) - sum(map(len, usable))
     units = {name: unit for name in tests if (unit := _agreed_unit(wafers, name))}
-    return Dataset(list(filter(len, usable)), tests, left_out, units, _common_setup(wafers), coverage, incomplete)
+    steps = usual_steps(steps_on_wafer(wafer.values) for wafer in sorted(wafers, key=len)[-_STEP_WAFERS:])
+    no_contact, dies = np.zeros(len(tests), np.bool_), sum(map(len, wafers))
+    return Dataset(wafers, tests, left_out, units, setup, Coverage.fit(wafers), steps, no_contact, dies)
 
 
 def conform(wafer: Wafer, tests: Sequence[str]) -> Wafer:
@@ -62,23 +78,6 @@ def conform(wafer: Wafer, tests: Sequence[str]) -> Wafer:
     return wafer.with_tests(tests, [exact.get(name, columns.get(plain_name(name), -1)) for name in tests])
 
 
-def _fit_coverage(wafers: Sequence[Wafer]) -> Coverage:
-    presence = np.asarray(sum((~np.isnan(wafer.values)).sum(axis=0) for wafer in wafers)) / sum(map(len, wafers))
-    core = presence >= CORE_SHARE
-    gaps = np.concatenate([count_gaps(wafer.values.T, core) for wafer in wafers])
-    ordinary = np.quantile(gaps, _ORDINARY_SHARE, method="lower")
-    return Coverage(presence, np.asarray(min(ordinary, _MAX_ALLOWED_GAP_SHARE * core.sum()), np.int32))
-
-
-def _usable(wafer: Wafer, coverage: Coverage, preset: Preset) -> Wafer:
-    if preset.as_published:  # complete cases only, on wafers that have a mean and a spread of their own
-        complete = ~np.isnan(wafer.values).any(axis=1)
-        usable = complete & (complete.sum() >= MIN_WAFER_DIES)
-    else:
-        usable = coverage.objections(wafer) == ""
-    return wafer if usable.all() else wafer.take(usable)
-
-
 def _agreed_unit(wafers: Sequence[Wafer], test: str) -> str:
     units = {spec.unit.casefold(): spec.unit for wafer in wafers if (spec := wafer.specs.get(test)) and spec.unit}
     if len(units) > 1:
@@ -87,12 +86,11 @@ def _agreed_unit(wafers: Sequence[Wafer], test: str) -> str:
 
 
 def _common_setup(wafers: Sequence[Wafer]) -> Setup:
-    """What most wafers say, field by field. Wafers of different insertions are two products."""
+    """What most wafers say, field by field. A wafer that the model would then refuse to score is refused now."""
     common: dict[str, Any] = {}
-    for field in fields(Setup):
-        said = Counter(value for wafer in wafers if (value := getattr(wafer.setup, field.name)))
-        if field.name == "insertion" and len({value.casefold() for value in said}) > 1:
-            raise InputError(f"The wafers come from insertions {' and '.join(said)}; train a model for each.")
-        if said:
-            common[field.name] = said.most_common(1)[0][0]
+    for part in fields(Setup):
+        if said := Counter(value for wafer in wafers if (value := getattr(wafer.setup, part.name))):
+            common[part.name] = said.most_common(1)[0][0]
+    for wafer in wafers:
+        check_same_insertion(Setup(**common), wafer.setup, wafer.name)
     return Setup(**common)

@@ -1,10 +1,7 @@
-"""The two configurations of the one trainer."""
+"""The sizes and schedules of the networks: the default's, and the paper's."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-
-from waferscreen_model.detector.evidence import Kind
 
 
 @dataclass(frozen=True)
@@ -25,8 +22,6 @@ class Schedule:
 @dataclass(frozen=True)
 class Preset:
     name: str
-    as_published: bool
-    max_missing_share: float
     hidden: int
     latent: int
     channels: int
@@ -38,17 +33,14 @@ class Preset:
     die_hidden: int
     autoencoder: Schedule
     denoiser: Schedule
-    last_timestep: int
-    """The largest timestep that training draws."""
+    trained_timesteps: tuple[int, int]
+    """The first and last timestep that training draws."""
     timesteps: tuple[int, ...]
     scoring_batch_dies: int
-    weights: Mapping[Kind, float]
 
 
 PAPER = Preset(
     name="paper",
-    as_published=True,
-    max_missing_share=0.05,  # the paper gives no figure
     hidden=128,
     latent=128,
     channels=4,
@@ -60,16 +52,13 @@ PAPER = Preset(
     die_hidden=256,
     autoencoder=Schedule(batch_dies=2048, learning_rate=1e-4, epochs=50),
     denoiser=Schedule(batch_dies=2048, learning_rate=1e-4, epochs=200),
-    last_timestep=1000,
+    trained_timesteps=(1, 1000),
     timesteps=tuple(range(100, 600, 50)),
     scoring_batch_dies=32,
-    weights={Kind.DIFFUSION: 1.0},
 )
 
 DEFAULT = Preset(
     name="default",
-    as_published=False,
-    max_missing_share=0.9,
     hidden=64,
     latent=32,
     channels=4,
@@ -81,18 +70,9 @@ DEFAULT = Preset(
     die_hidden=16,
     autoencoder=Schedule(batch_dies=128, learning_rate=3e-3, steps=800, anneal=True),
     denoiser=Schedule(batch_dies=128, learning_rate=5e-3, steps=1000, anneal=True),
-    last_timestep=550,
+    trained_timesteps=(1, 550),
     timesteps=(200, 450),
     scoring_batch_dies=256,
-    weights={
-        Kind.TEST: 0.27,
-        Kind.OUTLIER: 0.14,
-        Kind.PROGRAM: 0.16,
-        Kind.PROGRAM_SHIFT: 0.12,
-        Kind.RUN_SHIFT: 0.07,
-        Kind.OVERALL: 0.12,
-        Kind.DIFFUSION: 0.12,
-    },
 )
 
 PRESETS = {preset.name: preset for preset in (DEFAULT, PAPER)}

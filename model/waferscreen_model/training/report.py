@@ -1,34 +1,30 @@
 """The self-contained training report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.reports.charts import BLUE, ORANGE, chart, page
-from waferscreen_model.training.calibration import Calibrated
 from waferscreen_model.training.dataset import Dataset
+from waferscreen_model.training.fit import Fit
 from waferscreen_model.training.sampling import Sample
 
 
 def training_report(
-    manifest: Manifest,
-    sample: Sample,
-    data: Dataset,
-    calibrated: Calibrated,
-    losses: Mapping[str, Sequence[float]],
-    more_figures: Mapping[str, str],
+    manifest: Manifest, sample: Sample, data: Dataset, fit: Fit, more_figures: Mapping[str, str]
 ) -> bytes:
     limit, figures = manifest.calibration.threshold, dict[str, str]()
-    for name, curve in losses.items():
+    for name, curve in fit.losses.items():
         with chart(figures, f"Loss of the {name}", "step", "mean squared error") as axes:
             axes.plot(curve, color=BLUE, linewidth=0.8)
     with chart(figures, "Out-of-sample scores of the training dies", "score", "dies") as axes:
-        top = min(calibrated.scores.max(), 3 * limit - 2 * calibrated.scores.min())
-        axes.hist(np.minimum(calibrated.scores, top), bins=60, color=BLUE, histtype="stepfilled")
+        top = min(fit.scores.max(), 3 * limit - 2 * fit.scores.min())
+        axes.hist(np.minimum(fit.scores, top), bins=60, color=BLUE, histtype="stepfilled")
         axes.axvline(limit, color=ORANGE, label="threshold")
-    dies = np.bincount(calibrated.wafer_of_die)
-    screened = np.bincount(calibrated.wafer_of_die, calibrated.scores > limit)
+    wafer_of_die = data.wafer_of_die[fit.calibrating]
+    dies = np.bincount(wafer_of_die)
+    screened = np.bincount(wafer_of_die, fit.scores > limit)
     used = np.flatnonzero(dies)
     with chart(figures, "Yield loss by held-out wafer", "wafer, as numbered in the table", "screened (%)") as axes:
         axes.plot(np.arange(len(used)) + 1, 100 * screened[used] / dies[used], "o", color=BLUE)

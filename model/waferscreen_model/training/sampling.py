@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waferscreen_model.confirmed import DieId, Search
+from waferscreen_model.confirmed import DieId, FailureSearch
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.coverage import count_gaps, scoring_order
-from waferscreen_model.wafer import Indices, Wafer
+from waferscreen_model.wafer import Indices, Mask, Wafer
 
 MAX_RESULTS = 80_000_000
 """The most results that training holds; it needs about 40 bytes for each."""
@@ -34,13 +34,18 @@ class Folds:
     of_die: Indices
     held_out: str
 
+    @property
+    def held_out_fifth(self) -> Mask:
+        """The dies that the networks, which are trained only once, do not see."""
+        return np.asarray(self.of_die < max(1, round((self.of_die.max() + 1) / 5)))
+
 
 def draw_sample(
     wafers: Sequence[Wafer], rng: np.random.Generator, failures: Sequence[DieId] = (), max_results: int = MAX_RESULTS
 ) -> Sample:
     """Each wafer is visited once, and gives the same number of dies if it has more than its share."""
     kept, read, failed, unusable, has_verdicts = list[Wafer](), 0, 0, 0, False
-    search, confirmed = Search(failures), 0
+    search, confirmed = FailureSearch(failures), 0
     for wafer in wafers:
         results = np.ascontiguousarray(wafer.values.T)
         tested = count_gaps(results, np.ones(len(results), np.bool_)) < len(results)

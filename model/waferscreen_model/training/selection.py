@@ -1,27 +1,18 @@
 """Chooses the tests to learn from."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
 from waferscreen_model.programs import compile_pattern
 from waferscreen_model.scoring.alignment import plain_name
-from waferscreen_model.training.bookkeeping import bookkeeping
-from waferscreen_model.training.presets import Preset
 from waferscreen_model.wafer import Wafer
 
 _MIN_RESULTS = 30
 _MIN_SHARED_TESTS = 0.5
-
-
-@dataclass(frozen=True)
-class TestChoice:
-    only: str | None = None
-    exclude: str | None = None
-    keep: str | None = None
 
 
 def all_tests(wafers: Sequence[Wafer]) -> tuple[str, ...]:
@@ -37,12 +28,13 @@ def all_tests(wafers: Sequence[Wafer]) -> tuple[str, ...]:
     return (*widest.tests, *{plain_name(name): name for name in others if plain_name(name) not in usual}.values())
 
 
-def leave_out(wafers: Sequence[Wafer], choice: TestChoice, preset: Preset) -> dict[str, str]:
-    """The tests not to use, with the reason. The wafers all have the same tests."""
+def leave_out(
+    wafers: Sequence[Wafer], choice: ChoiceOfTests, max_missing_share: float, logged: Mapping[str, str]
+) -> dict[str, str]:
+    """The tests not to use, with the reason. The wafers all have the same tests, and `logged` is their bookkeeping."""
     tests, dies = wafers[0].tests, sum(map(len, wafers))
     only, exclude, keep = (_matcher(getattr(choice, name), name) for name in ("only", "exclude", "keep"))
     results = sum(np.count_nonzero(~np.isnan(wafer.values), axis=0) for wafer in wafers)
-    logged = {} if preset.as_published else bookkeeping(wafers)
     reasons = {}
     for name, count in zip(tests, np.asarray(results).tolist(), strict=True):
         if only and not only.search(name):
@@ -53,7 +45,7 @@ def leave_out(wafers: Sequence[Wafer], choice: TestChoice, preset: Preset) -> di
             reasons[name] = f"only {count} results"
         elif keep and keep.search(name):
             continue
-        elif count < (1 - preset.max_missing_share) * dies:
+        elif count < (1 - max_missing_share) * dies:
             reasons[name] = f"missing for {1 - count / dies:.0%} of the dies"
         elif name in logged:
             reasons[name] = f"bookkeeping: {logged[name]}"

@@ -1,43 +1,46 @@
 """Training from end to end: wafers in, a checked bundle out."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import overload
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
-from waferscreen_model.bundle.folder import REPORT, check_destination, flatten, pack, seal, write_bundle
-from waferscreen_model.bundle.manifest import Manifest, check_product_name
-from waferscreen_model.bundle.runtime import open_graphs
+from waferscreen_model.bundle.arrays import flatten, pack
+from waferscreen_model.bundle.contents import detector_arrays
+from waferscreen_model.bundle.folder import REPORT, check_destination, seal, write_bundle
+from waferscreen_model.bundle.manifest import ChoiceOfTests, GrossSummary, Manifest, Method, check_product_name
 from waferscreen_model.confirmed import DieId
-from waferscreen_model.detector.detector import Detector
-from waferscreen_model.detector.evidence import Groups
-from waferscreen_model.detector.ranking import check_yield, dies_needed
+from waferscreen_model.detector.calibration import check_yield, dies_needed
+from waferscreen_model.detector.pooling import Groups
+from waferscreen_model.detector.resemblance import EXTRA_SHARE
 from waferscreen_model.errors import InputError
+from waferscreen_model.lazy import LazyWafers
+from waferscreen_model.parallel import one_blas_thread
 from waferscreen_model.programs import program_names
 from waferscreen_model.rules.baseline import fit_baseline
-from waferscreen_model.training.calibration import calibrate
-from waferscreen_model.training.dataset import Dataset, conform, prepare
-from waferscreen_model.training.export import export
-from waferscreen_model.training.fitting import fit, held_out_of
-from waferscreen_model.training.known_failures.classifier import Examples
-from waferscreen_model.training.known_failures.learning import Lesson, learn, observe
-from waferscreen_model.training.phases import Hardware
+from waferscreen_model.scoring.alignment import usual_magnitude
+from waferscreen_model.training.dataset import Dataset, conform
+from waferscreen_model.training.default import fit_default, prepare_default
+from waferscreen_model.training.fit import Fit
+from waferscreen_model.training.interval import summarize
+from waferscreen_model.training.known_failures.learning import FailureModel, learn, observe_failures
+from waferscreen_model.training.optimizer import Hardware
+from waferscreen_model.training.paper import fit_paper, prepare_paper
 from waferscreen_model.training.presets import PRESETS, Preset
 from waferscreen_model.training.report import training_report
 from waferscreen_model.training.sampling import Folds, draw_sample, split
-from waferscreen_model.training.selection import TestChoice
-from waferscreen_model.wafer import Mask, Wafer
+from waferscreen_model.training.warnings import check_variation, training_warnings
+from waferscreen_model.wafer import Wafer
 
 MIN_DIES = 60
 
 _MAX_RESULTS_FOR_TEN_FOLDS = 4_000_000
+_GROSS_TESTS_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -46,53 +49,74 @@ class TrainingOptions:
     preset: str | Preset = "default"
     target_yield: float = 0.95
     seed: int = 42
-    tests: TestChoice = field(default_factory=TestChoice)
-    programs: str | None = None
+    tests: ChoiceOfTests = field(default_factory=ChoiceOfTests)
     device: str = "auto"
     progress: bool = False
     failures: tuple[DieId, ...] = ()
     """Confirmed bad dies among the wafers'."""
 
 
+@dataclass(frozen=True)
+class _Variant:
+    method: Method
+    prepare: Callable[[Sequence[Wafer], ChoiceOfTests], Dataset]
+    fit: Callable[[Dataset, Groups, Folds, Preset, Hardware], Fit]
+    calibrates_on_all: bool
+    learns_failures: bool
+    threads: int | None
+    """Small networks train as fast on one thread, and then to the same numbers on any number of cores."""
+
+
+_VARIANTS = {
+    "default": _Variant("size-and-residuals", prepare_default, fit_default, True, True, threads=1),
+    "paper": _Variant("paper", prepare_paper, fit_paper, False, False, threads=None),
+}
+
+
 def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manifest:
     """`wafers` may load lazily: each is visited two or three times, and only a sample of bounded size is kept."""
     preset = PRESETS[options.preset] if isinstance(options.preset, str) else options.preset
+    variant, target_yield = _VARIANTS[preset.name], options.target_yield
     hardware, rng = Hardware.choose(options.device, options.progress), np.random.default_rng(options.seed)
     check_product_name(options.product)
-    check_yield(options.target_yield)
+    check_yield(target_yield)
     check_destination(out)
-    if options.failures and preset.as_published:
+    if options.failures and not variant.learns_failures:
         raise InputError("The paper's recipe has no use for confirmed failures; use the default preset.")
     sample = draw_sample(wafers, rng, options.failures)
-    data = prepare(sample, options.tests, preset)
+    data = variant.prepare(sample.wafers, options.tests)
     sample.wafers.clear()
-    programs = program_names(data.tests, options.programs)
-    groups = Groups.of(programs)
-    folds, calibrating = _plan(data, preset, options.target_yield, rng)
+    programs, folds = program_names(data.tests, options.tests.programs), _plan(data, variant, target_yield, rng)
+    check_variation(data)
     if options.progress:
         print(f"Learning {len(data.tests):,} tests from {data.dies:,} dies on {hardware.device}", file=sys.stderr)
-    with _reproducibly(options.seed, preset):
-        fitted = fit(data, groups, folds, preset, hardware)
-        files = export(fitted.networks, fitted.inputs, fitted.places)
-        graphs = open_graphs(files, "onnx")
-        detector = Detector(fitted.statistics, groups, graphs, preset.as_published, preset.scoring_batch_dies)
-        lesson = Lesson(None, {kind: values[calibrating] for kind, values in fitted.evidence.items()}, preset.weights)
-        whole = Conformed(wafers, data.tests)
+    with _reproducibly(options.seed, variant.threads):
+        fit = variant.fit(data, Groups.of(programs, data.contact), folds, preset, hardware)
+        whole = LazyWafers(range(len(wafers)), lambda index: conform(wafers[index], data.tests))
+        learned = FailureModel(fit.detector)
         if options.failures:
-            healthy = Examples(fitted.networks.framed, fitted.crossed.signals)
-            observed = observe(detector, whole, options.failures)
-            lesson = learn(observed, healthy, lesson.evidence, preset.weights, options.target_yield, rng)
-            files |= lesson.files
-            detector = replace(detector, graphs=open_graphs(files, "onnx"), known=lesson.known)
-        calibrated = calibrate(detector, data.wafers, lesson.evidence, data.wafer_of_die[calibrating], lesson.weights)
-        files["baseline.npz"] = pack(flatten(fit_baseline(whole)))
-    files["statistics.npz"], files["calibration.npz"] = pack(flatten(fitted.statistics)), pack(calibrated.to_arrays())
+            observed = observe_failures(fit.detector, data.coverage, whole, options.failures)
+            learned = learn(observed, fit, target_yield, rng)
+        arrays = detector_arrays(learned.detector) | {"baseline": flatten(fit_baseline(whole))}
+    for_alignment = flatten(data.coverage, "coverage.") | {"magnitude": usual_magnitude(data.wafers)}
+    arrays["statistics"] = {**arrays["statistics"], **for_alignment}
+    files = fit.files | learned.files | {f"{stem}.npz": pack(part) for stem, part in arrays.items()}
+    gross = GrossSummary(
+        dies=fit.gross_dies,
+        share=fit.gross_dies / (fit.gross_dies + len(fit.scores)),
+        tests=dict(data.gross_tests.most_common(_GROSS_TESTS_KEPT)),
+    )
+    lots, lot_of_wafer = np.unique([wafer.lot_key for wafer in data.wafers], return_inverse=True)
+    lot_of_die, extra = lot_of_wafer[data.wafer_of_die[fit.calibrating]], EXTRA_SHARE * bool(learned.files)
+    calibration = fit.detector.calibration
     manifest = Manifest(
         product=options.product,
         created_at=datetime.now(UTC),
         preset=preset.name,
+        method=variant.method,
         seed=options.seed,
-        target_yield=options.target_yield,
+        options=options.tests,
+        target_yield=target_yield,
         tests=data.tests,
         programs=programs,
         units=data.units,
@@ -101,31 +125,30 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         setup=data.setup,
         training_dies=data.dies,
         training_wafers=len(data.wafers),
-        training_lots=tuple(sorted({wafer.lot_key for wafer in data.wafers})),
-        as_published=preset.as_published,
-        weights=dict(lesson.weights),
+        training_lots=tuple(lots.tolist()),
+        contact_tests=tuple(test for test, contact in zip(data.tests, data.contact, strict=True) if contact),
+        gross=gross,
+        warnings=tuple(training_warnings(data, gross, target_yield)),
+        weights=dict(fit.detector.combiner.weights),
         batch_dies=preset.scoring_batch_dies,
-        calibration=calibrated.summarize(folds.held_out, options.target_yield),
-        failures=lesson.summary,
+        calibration=summarize(calibration, fit.scores, lot_of_die, folds.held_out, target_yield, gross.share, extra),
+        failures=learned.summary,
     )
-    files[REPORT] = training_report(
-        seal(manifest, files).manifest, sample, data, calibrated, fitted.networks.losses, lesson.figures
-    )
+    files[REPORT] = training_report(seal(manifest, files).manifest, sample, data, fit, learned.figures)
     bundle = seal(manifest, files)
     write_bundle(bundle, out)
     return bundle.manifest
 
 
-def _plan(data: Dataset, preset: Preset, target_yield: float, rng: np.random.Generator) -> tuple[Folds, Mask]:
-    """The folds, and the dies that set the threshold: for the paper's score, only those that its networks never see."""
+def _plan(data: Dataset, variant: _Variant, target_yield: float, rng: np.random.Generator) -> Folds:
+    """The folds, if they leave dies enough to set the threshold."""
     needed = max(MIN_DIES, dies_needed(target_yield))
-    if data.dies >= needed:
+    if data.dies >= MIN_DIES and data.dies + data.gross_dies >= needed:
         cheap = max(data.dies, len(data.tests)) * len(data.tests) <= _MAX_RESULTS_FOR_TEN_FOLDS
         folds = split(data.wafers, 10 if cheap else 5, rng)
-        calibrating = held_out_of(folds) if preset.as_published else np.ones(data.dies, np.bool_)
-        if calibrating.sum() >= dies_needed(target_yield):
-            return folds, calibrating
-        needed = round(dies_needed(target_yield) / calibrating.mean()) + 1
+        if variant.calibrates_on_all or folds.held_out_fifth.sum() >= dies_needed(target_yield):
+            return folds
+        needed = round(dies_needed(target_yield) / folds.held_out_fifth.mean()) + 1
     raise InputError(
         f"Calibrating a yield of {target_yield:g} needs at least {needed:,} tester-passed dies with results, and "
         f"there are {data.dies:,}. Give more wafers, or ask for a lower yield."
@@ -133,33 +156,12 @@ def _plan(data: Dataset, preset: Preset, target_yield: float, rng: np.random.Gen
 
 
 @contextmanager
-def _reproducibly(seed: int, preset: Preset) -> Iterator[None]:
-    """Small networks train as fast on one thread, and then to the same numbers on any number of cores."""
-    threads = torch.get_num_threads()
+def _reproducibly(seed: int, threads: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
     torch.manual_seed(seed)
-    torch.set_num_threads(threads if preset.as_published else 1)
+    torch.set_num_threads(threads or before)
     try:
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread:
             yield
     finally:
-        torch.set_num_threads(threads)
-
-
-@dataclass(frozen=True)
-class Conformed(Sequence[Wafer]):
-    """Whole wafers with the model's tests, one at a time."""
-
-    wafers: Sequence[Wafer]
-    tests: tuple[str, ...]
-
-    def __len__(self) -> int:
-        return len(self.wafers)
-
-    @overload
-    def __getitem__(self, index: int) -> Wafer: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Wafer]: ...
-    def __getitem__(self, index: int | slice) -> Wafer | Sequence[Wafer]:
-        if isinstance(index, slice):
-            return Conformed(self.wafers[index], self.tests)
-        return conform(self.wafers[index], self.tests)
+        torch.set_num_threads(before)

@@ -31,6 +31,7 @@ def audit(
     """Export everything behind a die's decision as of a date, and make the decision again."""
     from waferscreen.operations.dossier import DieAddress, export_dossier, find_die
     from waferscreen.store.search import DieFilter
+    from waferscreen_model.bundle.manifest import FORMAT_VERSION
 
     numbered = re.fullmatch(r"(\d{1,9}):(\d{1,9})", ids or "")
     if bool(die) == bool(ids) or (ids and not numbered):
@@ -48,8 +49,10 @@ def audit(
         f"Dispositions: {len(dossier.dispositions)}. Maps issued: {len(dossier.issued_maps)}. Wrote {out}."
     )
     if not again.matches:
+        upgraded = f" The model's bundle has format {again.model_format} and was upgraded as it loaded."
         raise ConflictError(
             f"NOT reproduced: `{again.decision}` with score {again.score}, against {result['score']} on record. "
             f"Version {revision.software_version} of waferscreen made the decision; this is {again.software_version}."
+            + (upgraded if again.model_format < FORMAT_VERSION else "")
         )
     typer.echo(f"Reproduced from the original files: `{again.decision}`, score {again.score}.")

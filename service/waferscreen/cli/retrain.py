@@ -29,6 +29,7 @@ def retrain(
     until: Until = None,
     last: Last = None,
     programs: Annotated[str | None, typer.Option(metavar="REGEX", help="As for `train`.")] = None,
+    contact: Annotated[str | None, typer.Option(metavar="REGEX", help="As for `train`.")] = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
 ) -> None:
     """Train a candidate on stored lots (the latest 50 unless chosen) and the confirmed failures."""
@@ -37,8 +38,12 @@ def retrain(
 
     choice = lot_choice(product, lot, since, until, _how_many(lot, since, last))
     with local_service() as (service, caller):
-        options = replace(retraining.standing_options(service, product), programs=programs, device=device)
-        new_model = retraining.retrain(service, caller, choice, replace(options, progress=True))
+        options, given = retraining.standing_options(service, product), {"programs": programs, "contact": contact}
+        tests = options.tests.model_copy(update={name: regex for name, regex in given.items() if regex is not None})
+        options = replace(options, tests=tests, device=device, progress=True)
+        new_model = retraining.retrain(service, caller, choice, options)
+        for warning in new_model.manifest.warnings:
+            typer.echo(warning)
         if failures := new_model.manifest.failures:
             typer.echo(f"Confirmed failures: {failures.note}")
         if withheld := new_model.training_set.failures_withheld:

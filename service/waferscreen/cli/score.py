@@ -61,6 +61,8 @@ def score(
     _check_outputs(files, out, explain, die)
     choices = _recipe(recipe, target_yield)
     loaded = Model.load(model, runtime)
+    if advice := loaded.manifest.retraining_advice:
+        typer.echo(advice, err=True)
     wafers = read(files, _merged(choices, read_options(column, good_bin, unique_part_ids, decimal), good_bin))
     results = list(in_parallel(lambda wafer: screen(loaded, choices, wafer), wafers))
     if whole_lots:

@@ -36,7 +36,8 @@ def train(
     only: Annotated[str | None, _regex("Use only tests whose names match.")] = None,
     exclude: Annotated[str | None, _regex("Leave out tests whose names match.")] = None,
     keep: Annotated[str | None, _regex("Bring back tests that were left out automatically.")] = None,
-    programs: Annotated[str | None, _regex("The part of a test's name that names its program.")] = None,
+    programs: Annotated[str | None, _regex("The part of a test's name that names its test group.")] = None,
+    contact: Annotated[str | None, _regex("The contact tests, which count for less; `none` for no test.")] = None,
     failures: Failures = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     seed: Seed = 42,
@@ -49,14 +50,14 @@ def train(
     from waferscreen.readers.reading import read
 
     with train_extra():
+        from waferscreen_model.bundle.manifest import ChoiceOfTests
         from waferscreen_model.training import trainer
-        from waferscreen_model.training.selection import TestChoice
 
     wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal))
-    tests = TestChoice(only, exclude, keep)
+    tests = ChoiceOfTests(only=only, exclude=exclude, keep=keep, programs=programs, contact=contact)
     confirmed = read_failures(failures, column) if failures else ()
     options = trainer.TrainingOptions(
-        product, preset, target_yield, seed, tests, programs, device, progress=True, failures=confirmed
+        product, preset, target_yield, seed, tests, device, progress=True, failures=confirmed
     )
     describe(trainer.train(wafers, out, options), out)
 
@@ -82,11 +83,13 @@ def describe(manifest: "Manifest", out: Path) -> None:
     typer.echo(
         f"Model {manifest.version} of {manifest.product}: {len(manifest.tests):,} tests "
         f"({len(manifest.left_out):,} left out), {manifest.training_dies:,} dies.\n"
-        f"Threshold {calibration.threshold:.3f} for a yield of {manifest.target_yield:.1%} (90% interval "
+        f"Threshold {calibration.threshold:.3f} for a yield of {manifest.target_yield:.1%} (90% interval for a new lot "
         f"{calibration.yield_low:.1%} to {calibration.yield_high:.1%}), holding out {calibration.held_out}."
     )
-    if calibration.held_out == "dies" and manifest.training_wafers < 4:
-        typer.echo("Fewer than four wafers cannot show how wafers differ: new ones may lose more.")
+    if contact := manifest.contact_tests:
+        typer.echo(f"{len(contact):,} contact tests, such as {contact[0]}, count for less; --contact overrides that.")
+    for warning in manifest.warnings:
+        typer.echo(f"Warning: {warning}")
     if manifest.failures:
         typer.echo(f"Confirmed failures: {manifest.failures.note}")
     typer.echo(f"Written to {out}; the report is {out / 'report.html'}.")

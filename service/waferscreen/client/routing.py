@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from waferscreen.client.connection import Product
-from waferscreen.readers.merging import check_same_insertion
 from waferscreen_model.errors import InputError
+from waferscreen_model.insertion import check_same_insertion
 from waferscreen_model.wafer import Setup
 
 

@@ -57,6 +57,8 @@ class DossierMap(IssuedMap):
 
 class Reproduction(Record):
     software_version: str
+    model_format: int
+    """A bundle of an earlier format is upgraded as it loads, and may score a few dies differently."""
     decision: str
     score: float | None
     reason: str | None
@@ -154,7 +156,8 @@ class _Export:
         bundles = Bundles(files, scratch / "models", cast(RuntimeName, revision.runtime))
         measurements = Measurements(files, scratch / "cache", self.service.settings.cache_mb * MEGABYTE)
         basis = Basis(revision, revision.zpat_positions)
-        draft = draft_revision(measurements, bundles.load(revision.model), revision.recipe.recipe, basis)
+        model = bundles.load(revision.model)
+        draft = draft_revision(measurements, model, revision.recipe.recipe, basis)
         bundles.folder(revision.model).rename(self.folder / "model")
         wafer = measurements.merged(revision)
         units = [wafer.specs[test].unit if test in wafer.specs else "" for test in wafer.tests]
@@ -164,7 +167,8 @@ class _Export:
         scores = (again["score"] or 0, stored["score"] or 0)
         close = math.isclose(*scores, rel_tol=_SCORE_TOLERANCE, abs_tol=_SCORE_TOLERANCE)
         matches = close and again["decision"] == stored["decision"]
-        return Reproduction.model_validate(again | {"software_version": version("waferscreen"), "matches": matches})
+        versions = {"software_version": version("waferscreen"), "model_format": model.manifest.format_version}
+        return Reproduction.model_validate(again | versions | {"matches": matches})
 
     def _input(self, number: int, piece: Piece) -> Input:
         (self.folder / "inputs").mkdir(exist_ok=True)

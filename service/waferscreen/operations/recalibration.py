@@ -41,6 +41,6 @@ def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> N
     wafers = LazyWafers(training_set.wafer_ids, without_failures)
     with service.spool() as scratch:
         out = Path(scratch, "model")
-        manifest = recalibrate(service.bundles.folder(active), wafers, out, training_set.method.recipe.recipe.aliases)
+        manifest = recalibrate(service.bundles.folder(active), wafers, out, training_set.method.recipe.recipe.approvals)
         upload_model(service, caller, out)
     return NewModel(manifest, training_set)

@@ -1,8 +1,7 @@
 """A new model from stored lots and the confirmed failures on record. Needs the train extra."""
 
-import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,22 +17,20 @@ from waferscreen.store.products import current_method
 from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError
 from waferscreen_model.lazy import LazyWafers
-from waferscreen_model.scoring.model import Aliases, Model
+from waferscreen_model.scoring.model import Model
+from waferscreen_model.scoring.results import Approvals
 from waferscreen_model.training.dataset import conform
-from waferscreen_model.training.selection import TestChoice
 from waferscreen_model.training.trainer import TrainingOptions, train
 from waferscreen_model.wafer import Wafer
 
 
 def standing_options(service: Service, product: str) -> TrainingOptions:
-    """Options that train a model like the active one: its preset, seed and tests, and the recipe's yield."""
+    """Options that train a model like the active one: those that it was trained with, and the recipe's yield."""
     with service.database.reading() as connection:
         method = current_method(connection, product)
     manifest = service.bundles.load(method.model).manifest
-    keep = None if manifest.as_published else _any_of(manifest.tests)
-    tests = TestChoice(exclude=_any_of(manifest.left_out), keep=keep)
     target_yield = method.recipe.recipe.target_yield or manifest.target_yield
-    return TrainingOptions(product, manifest.preset, target_yield, manifest.seed, tests)
+    return TrainingOptions(product, manifest.preset, target_yield, manifest.seed, manifest.options)
 
 
 def retrain(service: Service, caller: Caller, choice: LotChoice, options: TrainingOptions) -> NewModel:
@@ -42,10 +39,10 @@ def retrain(service: Service, caller: Caller, choice: LotChoice, options: Traini
     training_set = find_training_set(service, choice)
     if not training_set.lots:
         raise InputError(f"Product {choice.product} has no wafer in those lots that is neither held nor scrapped.")
-    active, aliases = service.bundles.load(training_set.method.model), training_set.method.recipe.recipe.aliases
+    active, approvals = service.bundles.load(training_set.method.model), training_set.method.recipe.recipe.approvals
 
     def prepare(wafer_id: int) -> Wafer:
-        wafer = _in_terms_of(active, stored_wafer(service, wafer_id), aliases)
+        wafer = _in_terms_of(active, stored_wafer(service, wafer_id), approvals)
         return _named(wafer, wafer_id, training_set.failure_rows.get(wafer_id, ()))
 
     wafers = LazyWafers(list(dict.fromkeys([*training_set.wafer_ids, *training_set.failure_rows])), prepare)
@@ -58,15 +55,10 @@ def retrain(service: Service, caller: Caller, choice: LotChoice, options: Traini
     return NewModel(manifest, training_set)
 
 
-def _any_of(names: Iterable[str]) -> str | None:
-    alternatives = "|".join(map(re.escape, names))
-    return f"^(?:{alternatives})$" if alternatives else None
-
-
-def _in_terms_of(model: Model, wafer: Wafer, aliases: Aliases) -> Wafer:
+def _in_terms_of(model: Model, wafer: Wafer, approvals: Approvals) -> Wafer:
     """The model's tests under its names and in its units, whichever program revision measured them; then the rest."""
-    aligned, changes = model.align(wafer, aliases)
-    rest = conform(wafer, [*model.manifest.left_out, *changes.added])
+    found = model.align(wafer, approvals)
+    aligned, rest = found.wafer, conform(wafer, [*model.manifest.left_out, *found.changes.added])
     if not rest.tests:
         return aligned
     values = np.concatenate([aligned.values.T, rest.values.T]).T

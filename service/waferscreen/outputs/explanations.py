@@ -29,7 +29,7 @@ def write_lines(path: Path, lines: Iterable[Line]) -> None:
 
 
 def screen_explanations(model: Model, wafers: Iterable[Screened]) -> Iterator[Line]:
-    """Each screened die's result row, with its mean squared deviation in each test program."""
+    """Each screened die's result row, with its mean squared deviation in each test group."""
     return chain.from_iterable(in_parallel(lambda pair: _profiles(model, *pair), wafers))
 
 
@@ -43,7 +43,7 @@ def die_explanations(model: Model, wafers: Iterable[Screened], die: str) -> list
 
 def _profiles(model: Model, wafer: Wafer, result: WaferResult) -> list[Line]:
     rows = np.flatnonzero(result.decision == Decision.SCREEN)
-    deviations = model.deviations(wafer, result.recipe.aliases)[rows]
+    deviations = model.deviations(model.examine(wafer, result.recipe.approvals))[rows]
     return [
         line | {"programs": by_program(model.detector.groups, deviation**2)}
         for line, deviation in zip(result_table(result).take(rows).to_pylist(), deviations, strict=True)
@@ -60,8 +60,8 @@ def _in_full(model: Model, wafer: Wafer, result: WaferResult, row: int) -> Line:
     line: Line = result_table(result).slice(row, 1).to_pylist()[0]
     if line["score"] is None:
         return line
-    why = model.explain(wafer, row, result.recipe.aliases)
-    rebuilt = model.reconstruct(wafer, row, result.recipe.aliases)
+    examined = model.examine(wafer, result.recipe.approvals)
+    why, rebuilt = model.explain(examined, row), model.reconstruct(examined, row)
     columns = {
         "measured": why.measured,
         "expected": why.expected,

@@ -29,7 +29,7 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
 
 
 def _files(result: WaferResult) -> dict[Format, bytes]:
-    wafer = WaferMap.of(result.product, result_table(result), result.ships, result.dies.setup, revision=1)
+    wafer = WaferMap.of(result.manifest.product, result_table(result), result.ships, result.dies.setup, revision=1)
     reasons = [hold.message for hold in result.holds]
     kinds = map_formats(bool(reasons) or result.recipe.advisory_only, bool(result.dies.located.all()))
     # A notice says HOLD, so a wafer that is withheld only by an advisory recipe gets none.

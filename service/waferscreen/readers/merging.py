@@ -1,6 +1,5 @@
 """Which tests are of the same die, and which of them counts."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from waferscreen_model.errors import InputError
+from waferscreen_model.insertion import check_same_insertion
 from waferscreen_model.wafer import DIE_COLUMNS, Doubles, Indices, Setup, Spec, Texts, Wafer
-
-# Testers log the chuck's set point or its reading; hot, room and cold probe lie much further apart than this.
-_SAME_TEMPERATURE_DEGREES = 10
 
 
 def merge_key(wafer: Wafer, unique_part_ids: bool = False) -> tuple[str, str] | None:
@@ -66,27 +63,6 @@ def merge(pieces: Sequence[Wafer], unique_part_ids: bool = False) -> Wafer:
         start += len(piece)
     dies: dict[str, Any] = {name: _joined(pieces, name)[chosen] for name in DIE_COLUMNS}
     return replace(pieces[0], tests=tests, values=by_test.T, specs=specs, setup=setup, **dies)
-
-
-def check_same_insertion(expected: Setup, found: Setup, subject: str) -> None:
-    """Refuse data of another device or test insertion, where both sides say what theirs is."""
-    for what, ours, theirs in (
-        ("part type", expected.part_type, found.part_type),
-        ("insertion", expected.insertion, found.insertion),
-        ("temperature", expected.temperature, found.temperature),
-    ):
-        if ours and theirs and not _agree(what, ours, theirs):
-            raise InputError(
-                f"{subject} has {what} {theirs!r} where {ours!r} was expected; "
-                "each device and test insertion is a product of its own."
-            )
-
-
-def _agree(what: str, ours: str, theirs: str) -> bool:
-    first, second = (re.search(r"-?\d+(\.\d+)?", text) for text in (ours, theirs))
-    if what == "temperature" and first and second:
-        return abs(float(first[0]) - float(second[0])) <= _SAME_TEMPERATURE_DEGREES
-    return ours.casefold() == theirs.casefold()
 
 
 def _joined(pieces: Sequence[Wafer], column: str) -> Any:

@@ -16,6 +16,7 @@ from waferscreen.records import Record
 from waferscreen.results.wafers import WaferState, get_state
 from waferscreen.runtime.service import Service
 from waferscreen_model.scoring.model import Examined, Model
+from waferscreen_model.scoring.results import Approvals
 from waferscreen_model.wafer import Spec, Wafer
 
 Numbers = list[float | None]
@@ -89,11 +90,11 @@ class Inspection:
     def examined(self) -> Examined:
         revision = self.state.revision
         key = (revision.wafer_id, revision.number, revision.created_at)
-        return self.service.recent.get(key, lambda: self.model.examine(self.wafer, self.aliases))
+        return self.service.recent.get(key, lambda: self.model.examine(self.wafer, self.approvals))
 
     @property
-    def aliases(self) -> dict[str, str]:
-        return self.state.revision.recipe.recipe.aliases
+    def approvals(self) -> Approvals:
+        return self.state.revision.recipe.recipe.approvals
 
     def common_fields(self) -> dict[str, Any]:
         revision = self.state.revision
@@ -159,7 +160,7 @@ def values_of_test(
 ) -> TestValues:
     """A test of the model's comes under the model's name and unit; any other as it was logged."""
     with inspect(service, caller, wafer_id, revision) as stored:
-        wafer = stored.model.align(stored.wafer, stored.aliases)[0] if test in stored.model.tests else stored.wafer
+        wafer = stored.model.align(stored.wafer, stored.approvals).wafer if test in stored.model.tests else stored.wafer
         if test not in wafer.tests:
             raise NotFoundError(f"{wafer.name} has no test {test}.")
         spec = wafer.specs.get(test, Spec())

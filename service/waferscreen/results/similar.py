@@ -143,7 +143,7 @@ class _Scan:
         with self.service.admission.inspection():
             try:
                 measured = self.service.measurements.merged(state.revision)
-                deviations = self.model.deviations(measured, state.revision.recipe.recipe.aliases)
+                deviations = self.model.deviations(self.model.examine(measured, state.revision.recipe.recipe.approvals))
             except InputError:
                 return None
             similarity = self.signature.similarity(deviations) * state.shipping.ships

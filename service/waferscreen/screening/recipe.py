@@ -10,6 +10,7 @@ from waferscreen.readers.options import ReadOptions
 from waferscreen.records import StrictRecord
 from waferscreen_model.errors import InputError
 from waferscreen_model.rules.flags import Rule
+from waferscreen_model.scoring.results import Approvals
 
 RuleName = Literal["dynamic_pat", "static_pat", "nnr", "gdbn", "zpat"]
 Side = Literal["up", "right", "down", "left"]
@@ -25,9 +26,12 @@ class RuleLimits(StrictRecord):
     gdbn_share: _Share = Field(0.5, description="Of a die's adjacent dies, the share that failed.")
     zpat_share: _Share = Field(0.5, description="Of the lot's wafers, the share on which a position failed.")
     yield_sigmas: _Sigmas = Field(3.0, description="For the yield and each fail bin.")
+    site_yield_gap: _Share = Field(0.2, description="How far a site's tester yield may be below the other sites'.")
     unscored_share: _Share = Field(0.01, description="Of the tester-passed dies, the share that may be unscored.")
     shifted_share: _Share = Field(0.05, description="The share of tests whose centre may not be far from training.")
     shift_wanders: _Sigmas = Field(12.0, description="How far any one test's centre may move, in its usual wander.")
+    shift_sigmas: _Sigmas = Field(3.5, description="How far a test that was steady in training may move by itself.")
+    pattern_sigmas: _Sigmas = Field(4.5, description="How far a region or a site may move on one test.")
     screen_factor: float = Field(3.0, gt=1, le=1000, description="How many times the calibrated rate may be screened.")
 
 
@@ -64,6 +68,10 @@ class Recipe(StrictRecord):
     unique_part_ids: bool = Field(False, description="Parts without coordinates merge by their id.")
     columns: dict[str, str] = Field({}, description="A file's column name, to the die table's.")
     limits: RuleLimits = RuleLimits()
+
+    @property
+    def approvals(self) -> Approvals:
+        return Approvals(self.aliases, self.approved_dropped)
 
     @property
     def binding_rules(self) -> Rule:

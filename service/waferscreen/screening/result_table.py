@@ -44,7 +44,7 @@ def result_table(result: WaferResult) -> pa.Table:
         "score": _numbers(scores.score),
         "p_value": _numbers(scores.p_value),
         "reason": pa.array(result.reason, pa.string(), mask=result.reason == ""),
-        "top_tests": _lists(top >= 0, _texts(result.tests).take(top[top >= 0])),
+        "top_tests": _lists(top >= 0, _texts(result.manifest.tests).take(top[top >= 0])),
         "top_measured": _lists(explained, _numbers(scores.top_measured[explained])),
         "top_expected": _lists(explained, _numbers(scores.top_expected[explained])),
         "rules": _lists(flagged, _texts([rule.labels[0] for rule in Rule]).take(np.nonzero(flagged)[1])),

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import pyarrow as pa
 
-from waferscreen.readers.merging import check_same_insertion
 from waferscreen.screening.holds import find_holds
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import decided, integers, result_table
 from waferscreen.screening.wafer_result import WaferResult, ZpatPositions
+from waferscreen_model.insertion import check_same_insertion
 from waferscreen_model.rules.findings import Strictness, apply_rules
 from waferscreen_model.rules.spatial import failing_positions
 from waferscreen_model.scoring.model import Model
@@ -28,16 +28,18 @@ def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullc
     with stage("score"):
         aligned, scores = _score(model, recipe, wafer)
     with stage("rules"):
-        strictness = Strictness(limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas)
+        strictness = Strictness(
+            limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas, limits.site_yield_gap
+        )
         findings = apply_rules(aligned, model.baseline, strictness)
         holds = find_holds(aligned, scores, findings, recipe, manifest)
     dies = wafer.without_results()
-    return WaferResult(dies, manifest.product, manifest.version, model.tests, recipe, scores, findings, holds)
+    return WaferResult(dies, manifest, recipe, scores, findings, holds)
 
 
 def _score(model: Model, recipe: Recipe, wafer: Wafer) -> tuple[Wafer, WaferScores]:
     """A function of its own, so that the model's working arrays are freed before the rules make theirs."""
-    examined = model.examine(wafer, recipe.aliases)
+    examined = model.examine(wafer, recipe.approvals)
     return examined.wafer, model.decide(examined, recipe.target_yield)
 
 

@@ -29,6 +29,7 @@ class WaferSummary(Record):
     unscored: int
     shipped: int = Field(description="The dies that ship if the wafer does, before any disposition.")
     model_version: str
+    model_advice: str | None = Field(None, description="Says so if the model should be retrained.")
     threshold: float
     target_yield: float
     advisory_only: bool

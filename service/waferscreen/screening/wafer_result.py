@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from waferscreen.screening.holds import Hold
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.summary import SiteSummary, WaferSummary
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.rules.findings import Findings
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.rules.pat import NO_TEST
@@ -30,9 +31,7 @@ _MOST_SITES = 4096
 class WaferResult:
     dies: Wafer
     """The wafer without its measurements, so that a lot's results are cheap to keep."""
-    product: str
-    model_version: str
-    tests: tuple[str, ...]
+    manifest: Manifest
     recipe: Recipe
     scores: WaferScores
     findings: Findings
@@ -54,7 +53,9 @@ class WaferResult:
     @cached_property
     def ships(self) -> Mask:
         """Before holds and dispositions."""
-        sampled_good = self.findings.untested & (self.recipe.sampled_testing == "good")
+        # An untested die ships on the word of the sample, so there has to be one.
+        has_sample = np.isfinite(self.scores.score).any()
+        sampled_good = self.findings.untested & (self.recipe.sampled_testing == "good" and has_sample)
         return np.asarray(((self.scores.decision == Decision.PASS) | sampled_good) & (self._bound == 0))
 
     @cached_property
@@ -84,7 +85,7 @@ class WaferResult:
     def summary(self) -> WaferSummary:
         counts, scores, drift = np.bincount(self.decision, minlength=len(Decision)), self.scores, self.findings.drift
         scored, by_model = np.isfinite(scores.score), scores.decision == Decision.SCREEN
-        leading = Counter(self.tests[test] for test in np.sort(scores.top_tests[:, 0]) if test != NO_TEST)
+        leading = Counter(self.manifest.tests[test] for test in np.sort(scores.top_tests[:, 0]) if test != NO_TEST)
         sites = self._sites(scored)
         return WaferSummary(
             lot_key=self.dies.lot_key,
@@ -97,7 +98,8 @@ class WaferResult:
             failed=counts[Decision.FAIL],
             unscored=counts[Decision.UNSCORED],
             shipped=self.ships.sum(),
-            model_version=self.model_version,
+            model_version=self.manifest.version,
+            model_advice=self.manifest.retraining_advice,
             threshold=scores.threshold,
             target_yield=scores.target_yield,
             advisory_only=self.recipe.advisory_only,
@@ -110,7 +112,9 @@ class WaferResult:
             site_imbalance=_imbalance(sites),
             changes=scores.changes,
             input_drift=drift.share(drift.drifted),
-            drifted_tests={self.tests[t]: drift.sigmas[t] for t in drift.worst_first(drift.drifted)[:_TESTS_SHOWN]},
+            drifted_tests={
+                self.manifest.tests[t]: drift.sigmas[t] for t in drift.worst_first(drift.drifted)[:_TESTS_SHOWN]
+            },
             score_drift=_distance_from_uniform(scores.p_value[scored]),
         )
 
@@ -124,7 +128,7 @@ class WaferResult:
 
     def _rule_reason(self, rule: Rule, row: int) -> str:
         worst = self.findings.worst_tests.get(rule)
-        return f"rule {rule.labels[0]}" + ("" if worst is None else f": {self.tests[worst[row]]}")
+        return f"rule {rule.labels[0]}" + ("" if worst is None else f": {self.manifest.tests[worst[row]]}")
 
     def _loss(self) -> dict[str, int]:
         decision = self.scores.decision

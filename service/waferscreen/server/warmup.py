@@ -45,7 +45,9 @@ def _warm_and_tidy(service: Service, tried: set[str]) -> None:
         for stored in active_models(service):
             if stored.sha256 not in tried:
                 tried.add(stored.sha256)
-                screen.warm_up(service.bundles.load(stored))
+                screen.warm_up(model := service.bundles.load(stored))
                 _log.info("Model %s of product %s is warm", stored.version, stored.product)
+                if advice := model.manifest.retraining_advice:
+                    _log.warning(advice)
     except (WaferscreenError, OSError) as error:
         _log.warning("Warming models or clearing the spool failed: %s", error)

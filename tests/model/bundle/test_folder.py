@@ -4,7 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from waferscreen_model.bundle.folder import pack, read_bundle, seal, write_bundle
+from waferscreen_model.bundle.arrays import pack
+from waferscreen_model.bundle.folder import read_bundle, seal, write_bundle
 from waferscreen_model.errors import BundleError, InputError
 from waferscreen_model.scoring.model import Model
 
@@ -46,7 +47,7 @@ def test_an_edited_manifest_is_refused(copy, edit, message):
 
 def test_arrays_that_point_outside_the_tests_are_refused(bundle, tmp_path):
     stored = read_bundle(bundle)
-    arrays = stored.arrays("statistics")
+    arrays = stored.arrays()["statistics"]
     arrays["regression.partners"][0, 0] = 10**6
     write_bundle(seal(stored.manifest, {**stored.files, "statistics.npz": pack(arrays)}), tmp_path)
     with pytest.raises(BundleError, match="do not fit"):

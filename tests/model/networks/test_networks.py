@@ -4,18 +4,17 @@ import torch
 
 from waferscreen_model.bundle.runtime import onnx_graph
 from waferscreen_model.networks.autoencoder import Autoencoder
-from waferscreen_model.networks.classifiers import as_module, margins
 from waferscreen_model.networks.diffusion import cosine_schedule
-from waferscreen_model.training.export import export_classifier
-from waferscreen_model.training.known_failures.classifier import CLASSIFIERS
+from waferscreen_model.training.known_failures.classifier import CLASSIFIERS, margins
+from waferscreen_model.training.known_failures.export import export_classifier
 from waferscreen_model.training.known_failures.oversampling import oversample
-from waferscreen_model.training.phases import build_diffusion
 from waferscreen_model.training.presets import PAPER
+from waferscreen_model.training.shape_networks import build_diffusion
 
 
 @pytest.fixture(scope="module")
 def paper():
-    return build_diffusion(PAPER, np.zeros((2, 2), np.float32))
+    return build_diffusion(PAPER)
 
 
 def test_the_paper_preset_has_about_four_million_parameters(paper):
@@ -46,7 +45,7 @@ def test_the_cosine_schedule_falls_from_one_to_nothing():
 def test_an_exported_classifier_gives_scikit_learns_margins(name):
     features = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
     fitted = CLASSIFIERS[name](6).fit(features[:200], features[:200, :2].sum(axis=1) > 1.5)
-    graph = onnx_graph(export_classifier(as_module(fitted), features, margins(fitted, features)))
+    graph = onnx_graph(export_classifier(fitted, features))
     np.testing.assert_allclose(graph(features[200:]), margins(fitted, features[200:]), atol=1e-4)
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from waferscreen_model.bundle.folder import flatten, unflatten
+from waferscreen_model.bundle.arrays import flatten, unflatten
 from waferscreen_model.rules.baseline import Baseline, fit_baseline
 from waferscreen_model.rules.findings import Strictness, apply_rules
 from waferscreen_model.rules.flags import Rule

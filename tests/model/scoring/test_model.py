@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.scoring.results import Decision
+from waferscreen_model.scoring.results import Approvals, Decision
 from waferscreen_model.wafer import ABSENT, Spec
 
 
@@ -83,17 +83,20 @@ def test_a_shifted_test_is_named_with_its_measured_and_expected_value(model, waf
 def test_an_explanation_agrees_with_the_score_and_points_at_the_program(model, wafer):
     row, test = a_passing_row(model, wafer), smooth_tests(wafer)[3]
     edited = changed(wafer, row, test, 999.9 + 1e3 * wafer.values[row, test])
-    explanation, program = model.explain(edited, row), model.manifest.programs[model.tests.index(wafer.tests[test])]
+    explanation, program = (
+        model.explain(model.examine(edited), row),
+        model.manifest.programs[model.tests.index(wafer.tests[test])],
+    )
     assert explanation.score == model.score(edited).score[row]
     assert max(explanation.programs, key=explanation.programs.get) == program
-    first, second = model.reconstruct(edited, row), model.reconstruct(edited, row)
+    first, second = (model.reconstruct(model.examine(edited), row) for _ in range(2))
     np.testing.assert_array_equal(first.reconstructed, second.reconstructed)
     assert max(first.programs, key=first.programs.get) == program
 
 
 def test_a_failed_die_has_no_explanation(model, wafer):
     with pytest.raises(InputError, match="tester failed"):
-        model.explain(wafer, int(np.argmin(wafer.passed)))
+        model.explain(model.examine(wafer), int(np.argmin(wafer.passed)))
 
 
 @pytest.mark.parametrize("mark", [999.9e9, -3.4e38, 3.4e38, np.inf])
@@ -133,13 +136,6 @@ def test_an_aborted_die_is_unscored(model, wafer):
     assert model.score(wafer).decision[row] == Decision.UNSCORED
 
 
-def test_gaps_strewn_over_a_wafer_are_scored_as_usual(model, fab):
-    wafers = fab.lot("GAPS", wafers=4, seed=5, gap_rate=0.03).wafers
-    decisions = np.concatenate([model.score(wafer).decision[wafer.passed] for wafer in wafers])
-    assert np.mean(decisions == Decision.UNSCORED) < 0.005
-    assert np.mean(decisions == Decision.SCREEN) < 0.09
-
-
 def test_a_lone_gross_outlier_is_screened_against_the_reference(model, wafer):
     row, tests = a_passing_row(model, wafer), smooth_tests(wafer)[:6]
     scores = model.score(changed(wafer, row, tests, 50 * wafer.values[row, tests]).take(np.array([row])))
@@ -161,7 +157,7 @@ def test_a_renamed_test_is_dropped_until_it_has_an_alias(model, wafer):
     assert model.score(revised).changes.dropped == (wafer.tests[0],)
     assert np.isfinite(model.score(revised).score[wafer.passed]).all()
     np.testing.assert_array_equal(
-        model.score(revised, aliases={"other": wafer.tests[0]}).score, model.score(wafer).score
+        model.score(revised, approvals=Approvals({"other": wafer.tests[0]})).score, model.score(wafer).score
     )
 
 

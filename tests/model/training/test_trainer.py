@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.quick import QUICK, train_quickly
+from tests.quick import train_quickly
 from waferscreen.readers.reading import read
+from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.confirmed import DieId
 from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
 from waferscreen_model.simulate import Fab
-from waferscreen_model.training import selection
 from waferscreen_model.training.presets import DEFAULT, PAPER
 from waferscreen_model.training.recalibration import recalibrate
 from waferscreen_model.training.sampling import draw_sample
@@ -41,7 +41,7 @@ def test_calibration_holds_out_wafers_and_reports_its_uncertainty(bundle):
     assert 0.92 < calibration.yield_low < 0.95 < calibration.yield_high < 0.98
     report = (bundle / "report.html").read_text()
     assert "Yield loss by held-out wafer" in report
-    assert report.count("src=") == report.count('src="data:') == 4
+    assert report.count("src=") == report.count('src="data:') == 5
 
 
 @pytest.mark.parametrize(("dies", "tests"), [(200, 1), (400, 10), (200, 500)])
@@ -82,7 +82,7 @@ def test_bookkeeping_is_left_out_and_listed_unless_kept(fab, tmp_path):
     measured |= {name: rng.integers(40, 90, len(wafer)) for name in ("17:IDDq_nA", "18:Id_off_pA")}
     columns = logged | measured
     wafer = replace(wafer, tests=(*wafer.tests, *columns), values=np.c_[wafer.values, *columns.values()].astype("f4"))
-    choice = selection.TestChoice(exclude=f"^{wafer.tests[0]}$", keep="Date")
+    choice = ChoiceOfTests(exclude=f"^{wafer.tests[0]}$", keep="Date")
     model = Model.load(train_quickly([wafer], tmp_path, tests=choice))
     assert set(model.manifest.left_out) == {wafer.tests[0], *logged} - {"13:Date_yymmdd"}
     assert "9:Test_Time&lt;b&gt;" in (tmp_path / "report.html").read_text()
@@ -111,8 +111,8 @@ def test_the_dit_catches_dies_off_a_curved_population(tmp_path):
     fab = Fab(tests=60, dies=600, seed=3, curved=True)
     model = Model.load(train_quickly(fab.lot("A", wafers=5, seed=1).wafers, tmp_path, preset=DEFAULT))
     lot = fab.lot("B", wafers=1, seed=2, defect_rate=0.05, kinds=["off_manifold"])
-    findings = model.examine(lot.wafers[0]).findings
-    evidence, bad = findings.evidence[Kind.DIFFUSION], np.isin(findings.rows, [defect.row for defect in lot.defects])
+    seen = model.examine(lot.wafers[0]).scored.observation
+    evidence, bad = seen.evidence[Kind.DIFFUSION], np.isin(seen.rows, [defect.row for defect in lot.defects])
     assert np.mean(evidence[bad] > np.quantile(evidence[~bad], 0.95)) > 0.2  # 0.05 by chance
 
 
@@ -131,7 +131,7 @@ def test_too_few_failures_leave_the_model_unsupervised_and_out_of_the_healthy_se
     failures = tuple(DieId.of(wafers[0], row) for row in np.flatnonzero(wafers[0].passed)[:2])
     manifest = Model.load(train_quickly(wafers, tmp_path, failures=failures)).manifest
     assert "too few" in manifest.failures.note
-    assert manifest.weights == QUICK.weights
+    assert manifest.failures.cut_off is None
     assert manifest.training_dies == Model.load(bundle).manifest.training_dies - 2
 
 
@@ -141,7 +141,7 @@ def test_healthy_dies_called_failures_teach_nothing(tmp_path):
     parts.part_id[:] = np.arange(600).astype(str)
     failures = tuple(DieId(part_id=str(part)) for part in range(60))
     manifest = Model.load(train_quickly([parts], tmp_path, failures=failures)).manifest
-    assert Kind.KNOWN_FAILURE not in manifest.weights
+    assert "known_failure.onnx" not in manifest.checksums
     assert "latent space after oversampling" in (tmp_path / "report.html").read_text()
 
 

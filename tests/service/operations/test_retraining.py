@@ -9,8 +9,8 @@ from waferscreen.operations.recalibration import recalibrate_stored
 from waferscreen.operations.retraining import retrain, standing_options
 from waferscreen.products.models import activate, upload_model
 from waferscreen.store.lots import LotChoice
+from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
-from waferscreen_model.training import selection
 from waferscreen_model.wafer import ABSENT
 
 ALL = LotChoice("demo")
@@ -69,7 +69,7 @@ def test_the_retrain_command_says_what_it_left_out(embedded, command, usable_die
 def test_renamed_and_rescaled_tests_are_learned_as_one_and_exclusions_stand(embedded, admin, fab, wafers, tmp_path):
     renamed, rescaled, excluded = [name for name in fab.names if fab.specs[name].unit == "V"][:3]
     history = fab.lot("TRAIN", wafers=5, seed=1).wafers
-    folder = train_quickly(history, tmp_path / "model", tests=selection.TestChoice(exclude=f"^{excluded}$"))
+    folder = train_quickly(history, tmp_path / "model", tests=ChoiceOfTests(exclude=f"^{excluded}$"))
     old = upload_model(embedded.service, admin, folder)
     activate(embedded.service, admin, "demo", old.version)
     embedded.set_recipe(aliases={"new name": renamed}, approved_rescaled=[rescaled], limits=NO_RATE_HOLD)

@@ -3,24 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
-from waferscreen_model.detector.evidence import Signals
-from waferscreen_model.detector.resemblance import Signature
-from waferscreen_model.networks.classifiers import Classifier, margins
+from waferscreen_model.detector.pooling import Signals
+from waferscreen_model.detector.resemblance import FEATURE_LIMIT, FailureFeatures
 from waferscreen_model.training.known_failures.oversampling import oversample
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
 _FOLDS = 4
-_MAX_SIGNATURE_TESTS = 32
-_SIGNATURE_ERRORS = 3.0
+_MAX_TELLING_TESTS = 32
+_TELLING_ERRORS = 3.0
 _BLUR = 0.3
 _CLEAR_GAIN = 0.1  # a later, less simple design must win by this much
+
+Classifier: TypeAlias = LogisticRegression | SVC | RandomForestClassifier
 
 CLASSIFIERS: dict[str, Callable[[int], Classifier]] = {
     "logistic regression": lambda _: LogisticRegression(C=0.02, class_weight="balanced", max_iter=500),
@@ -44,8 +45,8 @@ class Examples:
     def take(self, dies: Indices) -> Self:
         return type(self)(self.framed[dies], self.signals.take(dies))
 
-    def features(self, signature: Signature) -> Floats:
-        return signature.features(self.framed, self.signals)
+    def features(self, chosen: FailureFeatures) -> Floats:
+        return chosen.of(self.framed, self.signals)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    signature: Signature
+    chosen: FailureFeatures
     healthy: Floats
     failures: Floats
 
@@ -79,13 +80,20 @@ class TrainingSet:
         pairs = (
             (getattr(healthy.signals, part), getattr(failures.signals, part)) for part in ("residuals", "marginals")
         )
-        signature = Signature(*(_telling_tests(*pair)[: _MAX_SIGNATURE_TESTS * residuals] for pair in pairs))
-        good, bad = healthy.features(signature), failures.features(signature)
-        return cls(signature, _blurred(good), _blurred(oversample(bad, len(good)) if oversampled else bad))
+        chosen = FailureFeatures(*(_telling_tests(*pair)[: _MAX_TELLING_TESTS * residuals] for pair in pairs))
+        good, bad = healthy.features(chosen), failures.features(chosen)
+        return cls(chosen, _blurred(good), _blurred(oversample(bad, len(good)) if oversampled else bad))
 
     def fit(self, name: str) -> Classifier:
         labels = np.repeat((0, 1), (len(self.healthy), len(self.failures)))
         return CLASSIFIERS[name](self.healthy.shape[1]).fit(np.concatenate((self.healthy, self.failures)), labels)
+
+
+def margins(classifier: Classifier, features: Floats) -> Doubles:
+    """Higher is more like a failure."""
+    if isinstance(classifier, RandomForestClassifier):
+        return np.asarray(classifier.predict_proba(features)[:, 1])
+    return np.asarray(classifier.decision_function(features))
 
 
 def choose(healthy: Examples, failures: Examples, merit: Callable[[Trial], float], rng: np.random.Generator) -> Trial:
@@ -114,7 +122,7 @@ def _validate(
         fitted = {name: training.fit(name) for name in CLASSIFIERS}
         for name, (side, (dies, fold_of)) in product(CLASSIFIERS, enumerate(sides)):
             held_out = np.flatnonzero(fold_of == fold)
-            found[name][side][held_out] = margins(fitted[name], dies.features(training.signature)[held_out])
+            found[name][side][held_out] = margins(fitted[name], dies.features(training.chosen)[held_out])
     return [Trial(Design(name, residuals, oversampled), *found[name]) for name in CLASSIFIERS]
 
 
@@ -128,6 +136,6 @@ def _blurred(features: Floats) -> Floats:
 
 def _telling_tests(healthy: Floats, failures: Floats) -> Indices:
     """The tests on which the failures' mean stands out, strongest first."""
-    good, bad = np.clip(healthy, -5, 5), np.clip(failures, -5, 5)
+    good, bad = (np.clip(dies, -FEATURE_LIMIT, FEATURE_LIMIT) for dies in (healthy, failures))
     errors = np.abs(bad.mean(axis=1) - good.mean(axis=1)) / np.maximum(good.std(axis=1), 0.3) * bad.shape[1] ** 0.5
-    return np.argsort(-errors)[: np.count_nonzero(errors > _SIGNATURE_ERRORS)]
+    return np.argsort(-errors)[: np.count_nonzero(errors > _TELLING_ERRORS)]
