@@ -16,10 +16,10 @@ from torch.nn.functional import softplus
 from benchmarks.datasets import labelled_table
 from benchmarks.records import Records, markdown, options
 from waferscreen_model.networks.autoencoder import Autoencoder
-from waferscreen_model.networks.classifiers import margins
 from waferscreen_model.networks.wgan import Wgan
+from waferscreen_model.training.known_failures.classifier import margins
 from waferscreen_model.training.known_failures.oversampling import oversample
-from waferscreen_model.training.phases import Hardware, infer, optimize
+from waferscreen_model.training.optimizer import Hardware, infer, optimize
 from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.wafer import Doubles, Floats, Indices, Mask
 

@@ -95,6 +95,24 @@ def _contaminated(name: str, seed: int) -> Split:
     return replace(split, train=[plant(wafer, wafer.passed, 0.01, rng)[0] for wafer in split.train])
 
 
+def _escapes(case: str, trained_on: str) -> Split:
+    """One half trains, with its escapes unlabelled among the rest, and the other is scored."""
+    table, columns = pd.read_parquet(sample_data() / "escapes" / f"{case}.parquet"), ["die_x", "die_y", "site"]
+    tests = list(table.columns.drop(["lot_key", "wf_key", *columns, "escape", "half"]))
+    train, test = (table[chosen] for chosen in (table["half"] == trained_on, table["half"] != trained_on))
+    wafers = (
+        [Wafer.of(half[tests], tests, lot_key=half["lot_key"].iloc[0], wf_key=half["wf_key"].iloc[0], **half[columns])]
+        for half in (train, test)
+    )
+    return Split(*wafers, np.where(test["escape"], "real", "").astype(object))
+
+
+def real_wafer(name: str) -> Wafer:
+    return read(list(sample_data().glob(f"stdf/{name}*")))[0]
+
+
+ESCAPES = ("d10_iddq_delta", "d10_iddq_first", "d10_adc", "a530_ref", "a530_later")
+
 # The simulator's seeds here start at 100; the detector's settings were chosen on lower ones.
 SPLITS: dict[str, Callable[[int], Split]] = {
     "planted": lambda _: _fixed("planted"),
@@ -108,3 +126,11 @@ SPLITS: dict[str, Callable[[int], Split]] = {
     "simulator": lambda seed: simulated(100 + seed),
     "curved": lambda seed: simulated(100 + seed, curved=True, kinds=["off_manifold"]),
 }
+SETS = (*ESCAPES, *SPLITS)
+
+
+def folds(name: str, seed: int) -> dict[str, Split]:
+    """The splits of a set, each under a name for its model."""
+    if name in ESCAPES:
+        return {f"{name}_{half}": _escapes(name, half) for half in "AB"}
+    return {name: SPLITS[name](seed)}

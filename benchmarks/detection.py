@@ -1,5 +1,6 @@
 """Compares the default detector with the paper's recipe and the peers, on the same splits."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.datasets import SPLITS, Split
+from benchmarks.datasets import SETS, Split, folds
 from benchmarks.peers import PEERS
 from benchmarks.records import Records, markdown, options
 from waferscreen_model.evaluation.metrics import ranking_figures
@@ -27,19 +28,34 @@ def trained(work: Path, preset: str, name: str, seed: int, split: Split) -> Mode
     return Model.load(folder)
 
 
+def figures(split: Split, scores: Doubles) -> dict[str, float]:
+    strict = ranking_figures(scores, split.defective, 0.99)["recall"]
+    return ranking_figures(scores, split.defective) | {"recall at 99%": strict}
+
+
+def pooled(splits: Iterable[Split], rows: Iterable[dict]) -> dict:
+    """The folds' figures, each weighed by its number of defects."""
+    table, defects = pd.DataFrame(list(rows)), [split.defective.sum() for split in splits]
+    return dict(zip(table.columns, np.average(table, axis=0, weights=defects).tolist(), strict=True))
+
+
 def measure(work: Path, detector: str, name: str, seed: int) -> list[dict]:
-    split = SPLITS[name](seed)
+    splits = folds(name, seed)
+    return [pooled(splits.values(), (_measure_fold(work, detector, *fold, seed) for fold in splits.items()))]
+
+
+def _measure_fold(work: Path, detector: str, name: str, split: Split, seed: int) -> dict:
     if detector in PEERS:
-        return [ranking_figures(PEERS[detector](split, seed), split.defective)]
+        return figures(split, PEERS[detector](split, seed))
     model = trained(work, detector, name, seed, split)
     results = [model.score(wafer) for wafer in split.test]
     scores = np.nan_to_num(np.concatenate([result.score for result in results]), nan=UNSCORED)
-    row = ranking_figures(scores, split.defective) | _as_shipped(split, scores, model.threshold())
+    row = figures(split, scores) | _as_shipped(split, scores, model.threshold())
     if split.culprits is not None and any(split.culprits):
         row["culprit in top 3"] = _culprit_share(model, split, results)
     if detector == "default" and split.test[0].wf_key:
         row["changed by outliers"] = np.mean([_changed_by_outliers(model, wafer, seed) for wafer in split.test])
-    return [row]
+    return row
 
 
 def _as_shipped(split: Split, scores: Doubles, threshold: float) -> dict[str, float]:
@@ -57,7 +73,10 @@ def _culprit_share(model: Model, split: Split, results: list[WaferScores]) -> fl
     top = np.concatenate([result.top_tests[:, :3] for result in results])
     caught = np.flatnonzero((top[:, 0] >= 0) & (split.culprits != ""))
     return np.mean(
-        [any(model.tests[test].startswith(f"{split.culprits[die]}__") for test in top[die]) for die in caught]
+        [
+            any(model.tests[test].startswith(f"{split.culprits[die]}__") for test in top[die] if test >= 0)
+            for die in caught
+        ]
     )
 
 
@@ -73,7 +92,7 @@ def _changed_by_outliers(model: Model, wafer: Wafer, seed: int) -> float:
 
 def main() -> None:
     parser = options(__doc__)
-    parser.add_argument("--sets", nargs="*", default=list(SPLITS), choices=SPLITS)
+    parser.add_argument("--sets", nargs="*", default=list(SETS), choices=SETS)
     parser.add_argument("--detectors", nargs="*", default=[*PRESETS, *PEERS], choices=[*PRESETS, *PEERS])
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
@@ -84,7 +103,7 @@ def main() -> None:
                 work = partial(measure, arguments.work, detector, name, seed)
                 records.measure(work, set=name, detector=detector, seed=seed)
     table = records.table()
-    for figure in ("recall", "aucpr", "auroc"):
+    for figure in ("recall", "recall at 99%", "aucpr", "auroc"):
         print(f"\n{figure}\n{markdown(table.pivot_table(figure, 'detector', 'set', sort=False))}")
     print(f"\nseeds\n{markdown(table.pivot_table('seed', 'detector', 'set', aggfunc='count', sort=False))}")
     own = table[table["detector"] == "default"].drop(columns=["detector", "seed"])

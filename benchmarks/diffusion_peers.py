@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from waferscreen_model.networks.diffusion import STEPS, Diffusion
-from waferscreen_model.networks.embeddings import Tokenizer, sincos
-from waferscreen_model.training.phases import Hardware, fit_diffusion, infer, optimize
+from waferscreen_model.networks.diffusion import STEPS, Diffusion, DiffusionScore
+from waferscreen_model.networks.embeddings import SinCos, Tokenizer
+from waferscreen_model.training.optimizer import Hardware, infer, optimize
 from waferscreen_model.training.presets import PAPER, Schedule
+from waferscreen_model.training.shape_networks import fit_diffusion
 from waferscreen_model.wafer import Floats
 
 _WIDTH = 256
@@ -23,14 +24,14 @@ class MlpDenoiser(nn.Module):
 
     def __init__(self, size: int, width: int = _WIDTH) -> None:
         super().__init__()
-        self.width = width
+        self.encoding = SinCos(width)
         self.timestep = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
         self.inward, self.outward = nn.Linear(size, width), nn.Linear(width, size)
         layers = ((nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)) for _ in range(2))
         self.blocks = nn.ModuleList(nn.Sequential(*block) for block in layers)
 
     def condition(self, timesteps: Tensor) -> Tensor:
-        return self.timestep(sincos(timesteps, self.width))
+        return self.timestep(self.encoding(timesteps))
 
     def forward(self, noisy: Tensor, condition: Tensor) -> Tensor:
         hidden = self.inward(noisy.flatten(1)) + condition
@@ -44,9 +45,9 @@ def tabddpm(train: Floats, test: Floats, seed: int) -> Floats:
     torch.manual_seed(seed)
     length = -(-train.shape[1] // 4)
     diffusion = Diffusion(Tokenizer(4, length, None), MlpDenoiser(4 * length))
-    nowhere = np.zeros((max(len(train), len(test)), 2), np.float32)
-    score, _ = fit_diffusion(diffusion, train, nowhere[: len(train)], replace(PAPER, denoiser=_SCHEDULE), _CPU)
-    return infer(score, np.clip(test, -1e6, 1e6), nowhere[: len(test)])
+    fit_diffusion("TabDDPM", diffusion, [train], replace(PAPER, denoiser=_SCHEDULE), _CPU)
+    nowhere = np.zeros((len(test), 2), np.float32)
+    return infer(DiffusionScore(diffusion, PAPER.timesteps, noisy=True), np.clip(test, -1e6, 1e6), nowhere)
 
 
 def time_estimation(train: Floats, test: Floats, seed: int) -> Floats:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +13,9 @@ from benchmarks.datasets import labelled_table, population
 from benchmarks.detection import UNSCORED
 from benchmarks.records import Records, markdown, options
 from waferscreen_model.confirmed import DieId
-from waferscreen_model.detector.evidence import Kind
-from waferscreen_model.detector.ranking import combine
 from waferscreen_model.evaluation.metrics import ranking_figures
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.simulate import Fab
-from waferscreen_model.training.presets import DEFAULT
 from waferscreen_model.training.trainer import TrainingOptions, train
 from waferscreen_model.wafer import Doubles, Mask, Wafer
 
@@ -34,9 +32,9 @@ def _scores(model: Model, wafers: Sequence[Wafer]) -> tuple[Doubles, Doubles]:
     """With the known-failure evidence, and as the same model scores without it."""
     both = []
     for wafer in wafers:
-        findings, scores = model.examine(wafer).findings, np.full((2, len(wafer)), UNSCORED)
-        unaided = {kind: v for kind, v in model.judge.surprise(findings.evidence).items() if kind != Kind.KNOWN_FAILURE}
-        scores[:, findings.rows] = model.judge.score(findings.evidence), combine(unaided, DEFAULT.weights)
+        scored, scores = model.examine(wafer).scored, np.full((2, len(wafer)), UNSCORED)
+        unaided = replace(model.detector, known=None).score(scored.observation)
+        scores[:, scored.observation.rows] = scored.score, unaided.score
         both.append(scores)
     return tuple(np.hstack(both))
 

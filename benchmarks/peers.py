@@ -11,7 +11,7 @@ from sklearn.covariance import LedoitWolf
 
 from benchmarks import diffusion_peers
 from benchmarks.datasets import Split
-from waferscreen_model.detector.normalize import z_scores
+from waferscreen_model.detector.paper import z_scores
 from waferscreen_model.rules.pat import dynamic_pat_scores
 from waferscreen_model.wafer import Doubles, Floats, Wafer
 

@@ -9,18 +9,19 @@ import torch
 from pyod.models.lof import LOF
 from sklearn.covariance import LedoitWolf
 from threadpoolctl import threadpool_limits
-from waferscreen_model.training.phases import Hardware, build_diffusion, fit_networks
 
 from benchmarks.datasets import SPLITS
 from benchmarks.detection import trained
 from benchmarks.speed.bench import LARGE, MEDIUM, SMALL, Bench, Size, frame, pandas_z_scores, row, seconds
-from waferscreen_model.detector.latent import coordinates
-from waferscreen_model.detector.normalize import z_scores
+from waferscreen_model.detector.graphs import coordinates
+from waferscreen_model.detector.paper import z_scores
 from waferscreen_model.networks.autoencoder import Autoencoder
 from waferscreen_model.parallel import cores, in_parallel
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
+from waferscreen_model.training.optimizer import Hardware, infer
 from waferscreen_model.training.presets import PAPER
+from waferscreen_model.training.shape_networks import build_diffusion, fit_autoencoder, fit_diffusion
 from waferscreen_model.wafer import Wafer
 
 _TIMED_EPOCHS = 1
@@ -35,7 +36,7 @@ def eager_paper_seconds(wafer: Wafer) -> float:
     """For one die: the published recipe in plain PyTorch on all cores. Its time does not depend on its weights."""
     rows, places = np.flatnonzero(wafer.passed), torch.from_numpy(coordinates(wafer)[wafer.passed])
     encoder = Autoencoder(len(wafer.tests), PAPER.hidden, PAPER.latent).encoder
-    diffusion = build_diffusion(PAPER, places.numpy())
+    diffusion = build_diffusion(PAPER)
 
     def score() -> None:
         latents = encoder(torch.from_numpy(z_scores(wafer, rows)[0].T))
@@ -98,13 +99,14 @@ def training(bench: Bench) -> list[dict]:
     wafers = [wafer.take(wafer.passed) for wafer in bench.lot(MEDIUM, "TRAIN")]
     inputs = np.concatenate([z_scores(wafer, np.arange(len(wafer)))[0].T for wafer in wafers])
     brief = {phase: replace(getattr(PAPER, phase), epochs=_TIMED_EPOCHS) for phase in ("autoencoder", "denoiser")}
-    everyone, cpu = np.ones(len(inputs), np.bool_), Hardware(torch.device("cpu"))
-    epoch = (
-        seconds(
-            lambda: fit_networks(inputs, [(w, w.passed) for w in wafers], everyone, replace(PAPER, **brief), cpu), 2
-        )
-        / _TIMED_EPOCHS
-    )
+    preset, cpu = replace(PAPER, **brief), Hardware(torch.device("cpu"))
+
+    def fit_networks() -> None:
+        latents = infer(fit_autoencoder(inputs, preset, cpu)[0].encoder, inputs)
+        places = np.concatenate(list(map(coordinates, wafers)))
+        fit_diffusion("denoiser", build_diffusion(preset), [latents, places], preset, cpu)
+
+    epoch = seconds(fit_networks, 2) / _TIMED_EPOCHS
     peers = {MEDIUM: ("paper's recipe, extrapolated", epoch * PAPER.denoiser.epochs)}
     return [
         row(f"`train`, {bench.training_lot(size)}", run.seconds, *peers.get(size, ()), peak_mib=run.peak_mib)

@@ -22,7 +22,7 @@ from waferscreen_model.detector.residuals import ResidualModel
 def detector_arrays(detector: Detector) -> dict[str, Arrays]:
     """By the stem of their file."""
     frame = flatten(detector.frame, "frame.") if isinstance(detector, DefaultDetector) else {}
-    calibration = flatten(detector.calibration)
+    calibration = flatten(detector.calibration) | {"score_width": np.asarray(detector.combiner.score_width)}
     for kind, ranking in detector.combiner.rankings.items():
         calibration |= flatten(ranking, f"{kind}.")
     failures = {"failures": flatten(detector.known)} if detector.known else {}
@@ -31,13 +31,14 @@ def detector_arrays(detector: Detector) -> dict[str, Arrays]:
 
 def load_detector(manifest: Manifest, arrays: Mapping[str, Arrays], graphs: Graphs) -> Detector:
     statistics, calibration = arrays["statistics"], arrays["calibration"]
-    groups = Groups.of(manifest.programs, np.isin(manifest.tests, manifest.contact_tests))
+    contact, with_runs = np.isin(manifest.tests, manifest.contact_tests), len(statistics["pooling.run_sums.middle"]) > 0
+    groups = Groups.of(manifest.programs, contact, with_runs)
     residuals = unflatten(ResidualModel, statistics)
     residuals.check(groups)
     rankings = {kind: unflatten(Ranking, calibration, f"{kind}.") for kind in Kind if f"{kind}.knots" in calibration}
-    judging = ScoreCombiner(rankings, manifest.weights), unflatten(Calibration, calibration)
+    combiner = ScoreCombiner(rankings, manifest.weights, float(calibration["score_width"]))
     known = unflatten(KnownFailures, arrays["failures"]) if "failures" in arrays else None
-    shared = (residuals, groups, graphs, manifest.batch_dies, *judging, known)
+    shared = (residuals, groups, graphs, manifest.batch_dies, combiner, unflatten(Calibration, calibration), known)
     if manifest.method == "paper":
         return PaperDetector(*shared)
     return DefaultDetector(*shared, unflatten(LatentFrame, statistics, "frame."))

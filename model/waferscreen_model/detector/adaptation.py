@@ -26,6 +26,7 @@ _CURVE_RIDGE = 0.02
 _CURVE_CHI_SQUARE = 4.0  # a curve no stronger than this is noise, and a stronger one is shrunk by as much
 _NOISE_RANGE = (0.6, 3.0)
 _MAX_WIDENING = 6.0
+_MAX_TAIL_WIDENING = 2.0
 _WIDENING_ERRORS = 2.0
 # A normal variable whose 95th percentile of magnitude is 1 has this mean magnitude when cut off at `_SPREAD_CUT`.
 _SPREAD_CUT, _USUAL_SPREAD = 0.7, 0.375
@@ -64,7 +65,11 @@ class Adapted:
 
 
 def adapt(
-    wafer: Normalized, residuals_of: Callable[[Normalized], Floats], regression: Regression, limits: Limits
+    wafer: Normalized,
+    residuals_of: Callable[[Normalized], Floats],
+    regression: Regression,
+    limits: Limits,
+    contact: Mask,
 ) -> Adapted:
     """Changes the wafer's matrices to match the residuals.
 
@@ -75,7 +80,8 @@ def adapt(
        If many tests were bent, they bent each other's predictions too, so those are made once more.
     3. Many tests, leakages above all, are noisier where they read higher.
     4. A test that is noisier on the whole wafer, as with a dirty probe, is judged by that noise; never a quieter one.
-    5. Up to three instrument steps are no evidence, however rarely the test moves.
+    5. A contact test is judged by this wafer's own tail: a fouled needle adds resistance to only some touchdowns.
+    6. Up to three instrument steps are no evidence, however rarely the test moves.
     """
     residuals, noise = residuals_of(wafer), regression.noise
     residual_widening, marginal_widening = np.ones((2, len(noise)), np.float32)
@@ -89,10 +95,21 @@ def adapt(
             residuals = residuals_of(wafer)
             _straighten(residuals, *arrays)
         residual_widening, marginal_widening = _rescale(residuals, *arrays, trend.inflation)
+        _widen_tails(residuals, residual_widening, limits.residuals, contact)
+        _widen_tails(wafer.bounded, marginal_widening, limits.marginals, contact, wafer.sigmas)
     free: Floats = np.multiply(wafer.step_sigmas, FREE_STEPS)
     forgive_steps(residuals, np.divide(free, noise * residual_widening), limits.residuals)
     forgive_steps(wafer.bounded, free / marginal_widening, limits.marginals)
     return Adapted(residuals, residual_widening, marginal_widening)
+
+
+def _widen_tails(rows: Floats, widening: Floats, limits: Floats, tests: Mask, unclipped: Floats | None = None) -> None:
+    """Narrows the rows of `tests` until as few values pass the limit as in training, and notes by how much."""
+    sizes = np.abs(rows[tests] if unclipped is None else unclipped[tests] / widening[tests, None])
+    excess = row_quantiles(sizes, 0.95)[0] / limits[tests] / (1 + _WIDENING_ERRORS / np.sqrt(rows.shape[1]))
+    factor = np.clip(excess, 1, _MAX_TAIL_WIDENING)
+    rows[tests] /= factor[:, None]
+    widening[tests] *= factor
 
 
 @vector_kernel

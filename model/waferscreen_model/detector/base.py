@@ -43,6 +43,8 @@ class Scored:
     observation: Observation
     surprise: Surprise
     score: Doubles
+    unaided: Doubles
+    """The score before resemblance to known failures, and before gross outliers are raised."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +75,7 @@ class Detector(ABC):
 
     def score(self, observation: Observation) -> Scored:
         surprise = self.combiner.surprise(observation.evidence, observation.bulk)
-        score = self.combiner.score(observation.evidence, surprise)
-        if self.known:
-            score = np.maximum(score, self.known.scale.scores(surprise[Kind.KNOWN_FAILURE]))
+        unaided = self.combiner.score(observation.evidence, surprise, observation.bulk)
+        score = np.maximum(unaided, self.known.scale.scores(surprise[Kind.KNOWN_FAILURE]) if self.known else -np.inf)
         score[observation.gross] = self.calibration.above_all(score[observation.gross])
-        return Scored(observation, surprise, score)
+        return Scored(observation, surprise, score, unaided)

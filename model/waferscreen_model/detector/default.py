@@ -29,7 +29,7 @@ class DefaultDetector(Detector):
         self, wafer: Wafer, rows: Indices, *, by_reference: bool = False, suspect: Mask | None = None
     ) -> Observation:
         normalized = normalize(wafer, rows, self.residuals.scaling, by_reference=by_reference, suspect=suspect)
-        adapted = self.residuals.adapt(normalized)
+        adapted = self.residuals.adapt(normalized, self.groups)
         evidence, gross = self._size_evidence(normalized, adapted)
         signals = Signals.of(adapted.residuals, normalized.bounded, self.groups)
         evidence |= self.residuals.pooling.evidence(signals, normalized.missing, self.groups)
@@ -75,4 +75,4 @@ class DefaultDetector(Detector):
         sized = model.sizes.measure(wafer, adapted.marginal_widening, model.scaling, self.groups.weights)
         latents = self.graphs("size_encoder")(sized.softened)
         distance = in_batches(self.graphs("size_dit"), _SIZE_BATCH_DIES, latents, sized.energy)
-        return {Kind.SIZE: distance, Kind.PEAK: sized.peak}, sized.gross
+        return {Kind.SIZE: distance}, sized.gross

@@ -8,7 +8,6 @@ from waferscreen_model.wafer import Floats
 
 class Kind(StrEnum):
     SIZE = "size"
-    PEAK = "peak"
     TEST = "test"
     OUTLIER = "outlier"
     PROGRAM = "program"
@@ -24,7 +23,6 @@ Evidence = Mapping[Kind, Floats]
 
 REASONS = {
     Kind.SIZE: "the die is far from every healthy die",
-    Kind.PEAK: "a test is far outside its healthy range",
     Kind.TEST: "a test disagrees with the die's other tests",
     Kind.OUTLIER: "a test is far from the rest of the wafer",
     Kind.PROGRAM: "several tests of one group are off",

@@ -13,7 +13,7 @@ _DIES_LOOKED_AT = 4000
 _MAX_NOT_POSITIVE_SHARE = 0.001
 _MIN_GAIN = 0.003  # nepers a die; for less, keep the test's linear relations to other tests
 _MIN_SPREAD = 0.02  # below it the logarithm is as good as a straight line
-_MIN_STEPS_FROM_ZERO = 10  # nearer zero, one instrument step is a large ratio
+_MIN_STEPS_FROM_ZERO = 2  # nearer zero, one instrument step is a large ratio
 
 
 def choose_logged(wafers: Sequence[Wafer], step: Floats) -> Mask:

@@ -31,7 +31,7 @@ class PaperDetector(Detector):
         self, wafer: Wafer, rows: Indices, *, by_reference: bool = False, suspect: Mask | None = None
     ) -> Observation:
         normalized = normalize(wafer, rows, self.residuals.scaling, by_reference=by_reference, suspect=suspect)
-        adapted = self.residuals.adapt(normalized)
+        adapted = self.residuals.adapt(normalized, self.groups)
         signals = Signals.of(adapted.residuals, normalized.bounded, self.groups)
         evidence = self.residuals.pooling.evidence(signals, normalized.missing, self.groups)
         latents, places = self.graphs("encoder")(z_scores(wafer, rows)[0]), coordinates(normalized.dies)

@@ -12,8 +12,8 @@ from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.detector.tails import Tails, greatest_rarity, rarity, rarity_row
 from waferscreen_model.wafer import Floats, Indices, Mask
 
-CONTACT_WEIGHT = 0.25
-"""On a squared deviation: a contact test has to be twice as far out as another test to count the same."""
+CONTACT_WEIGHT = 0.5
+"""What a contact test's squared deviation counts for, beside another test's."""
 
 _RUN_TESTS = 8
 _TAIL_DIES = 8000
@@ -25,7 +25,10 @@ _HEALTHY_SHARE = 0.28  # a little more than a healthy test adds to its group, so
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """The sets of tests that may move together: test groups, and overlapping runs of consecutive tests."""
+    """The sets of tests that may move together: the test groups.
+
+    A model of bundle format 1 also has overlapping runs of consecutive tests. They add nothing, so no new model does.
+    """
 
     names: tuple[str, ...]
     group: Indices  # of each test
@@ -34,14 +37,18 @@ class Groups:
     runs: sparse.csr_array
 
     @classmethod
-    def of(cls, group_names: Sequence[str], contact: Mask) -> Self:
+    def of(cls, group_names: Sequence[str], contact: Mask, with_runs: bool = False) -> Self:
         number = {name: index for index, name in enumerate(dict.fromkeys(group_names))}
         group, tests = np.array([number[name] for name in group_names]), len(group_names)
         starts = range(0, max(tests - _RUN_TESTS // 2, 1), _RUN_TESTS // 2)
-        runs = [np.arange(start, min(start + _RUN_TESTS, tests)) for start in starts]
+        runs = [np.arange(start, min(start + _RUN_TESTS, tests)) for start in starts if with_runs]
         members = [np.flatnonzero(group == index) for index in number.values()]
         weights = np.where(contact, CONTACT_WEIGHT, 1).astype(np.float32)
         return cls(tuple(number), group, weights, _sums(members, tests), _sums(runs, tests))
+
+    @property
+    def contact(self) -> Mask:
+        return self.weights < 1
 
     def weights_of(self, sums: sparse.csr_array) -> Floats:
         """The mean weight of each sum's tests."""
@@ -49,8 +56,11 @@ class Groups:
 
 
 def _sums(members: Sequence[Indices], tests: int) -> sparse.csr_array:
-    sizes = np.array([len(group) for group in members])
-    parts = (np.repeat(sizes**-0.5, sizes).astype(np.float32), np.concatenate(members), np.r_[0, np.cumsum(sizes)])
+    sizes, columns = (
+        np.array([len(group) for group in members], np.intp),
+        np.concatenate([np.empty(0, np.intp), *members]),
+    )
+    parts = (np.repeat(sizes**-0.5, sizes).astype(np.float32), columns, np.r_[0, np.cumsum(sizes)])
     return sparse.csr_array(parts, shape=(len(members), tests))
 
 

@@ -19,10 +19,13 @@ _TAIL_SHARE = 0.1
 _KNOT_SHARES = np.linspace(0, 1 - _TAIL_SHARE, 64)
 _SOFTENING = 50.0  # nepers past which surprise grows only logarithmically, so that scores stay readable
 
-_BULK = (0.3, 0.85)
-_HALF_TRUST_DIES = 50  # a wafer this small has its bulk believed by half
+_BULK = (0.3, 0.8)
+_HALF_TRUST_DIES = 20  # a wafer this small has its bulk believed by half
 _MAX_STRETCH = 2.0
 _MAX_SHIFT = 2.0  # in widths of the bulk
+# Many tests that each have a slightly longer tail on a new lot leave each kind's bulk alone, yet widen the score's.
+# Real defects widen it too, so it is matched only in part, and within tight bounds.
+_SCORE_BULK, _SCORE_TRUST, _MAX_SCORE_STRETCH = (0.3, 0.85), 0.7, 1.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +55,8 @@ class Ranking:
         wafer with more defects still loses more. And both moves are bounded: the rest counts against the dies.
         """
         values, (usual_low, usual_high) = np.asarray(evidence, np.float64), np.interp(_BULK, _KNOT_SHARES, self.knots)
-        width, trust = usual_high - usual_low, self.follows_wafer * len(bulk) / (len(bulk) + _HALF_TRUST_DIES)
-        if not trust or len(bulk) < MIN_WAFER_DIES or width < 0.1 * self.tail_scale:
+        width, trust = usual_high - usual_low, self.follows_wafer * _trust(bulk)
+        if not trust or width < 0.1 * self.tail_scale:
             return values
         low, high = np.quantile(values[bulk], _BULK)
         shift = trust * np.clip(low - usual_low, -_MAX_SHIFT * width, _MAX_SHIFT * width)
@@ -75,30 +78,43 @@ def fit_ranking(evidence: Floats, wafers: Sequence[Indices]) -> Ranking:
     return Ranking.fit(np.concatenate(matched), follows_wafer=True)
 
 
+def _trust(bulk: Indices) -> float:
+    return len(bulk) / (len(bulk) + _HALF_TRUST_DIES) if len(bulk) >= MIN_WAFER_DIES else 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class ScoreCombiner:
     rankings: Mapping[Kind, Ranking]
     weights: Mapping[Kind, float]
+    score_width: float = 0.0
+    """Of the bulk of the training dies' scores; 0 if wafers are not matched to it."""
 
     @classmethod
     def fit(cls, evidence: Evidence, weights: Mapping[Kind, float], wafers: Sequence[Indices]) -> Self:
-        return cls({kind: fit_ranking(evidence[kind], wafers) for kind in weights}, weights)
+        """`wafers` are the healthy dies of each wafer."""
+        plain = cls({kind: fit_ranking(evidence[kind], wafers) for kind in weights}, weights)
+        return cls(
+            plain.rankings, weights, float(np.ptp(np.quantile(plain.score_wafers(evidence, wafers), _SCORE_BULK)))
+        )
 
-    def score_wafer(self, evidence: Evidence) -> Doubles:
-        """For a wafer's dies, all of which belong to its bulk."""
-        return self.score(evidence, self.surprise(evidence, np.arange(len(next(iter(evidence.values()))))))
+    def score_wafers(self, evidence: Evidence, wafers: Sequence[Indices]) -> Doubles:
+        parts = (({kind: values[dies] for kind, values in evidence.items()}, np.arange(len(dies))) for dies in wafers)
+        return np.concatenate([self.score(own, self.surprise(own, bulk), bulk) for own, bulk in parts])
 
     def surprise(self, evidence: Evidence, bulk: Indices) -> Surprise:
         """Of one wafer's dies. With no `bulk` they are ranked as they are."""
-        return {
-            kind: ranking.surprise(ranking.matched(evidence[kind], bulk)) for kind, ranking in self.rankings.items()
-        }
+        return {kind: one.surprise(one.matched(evidence[kind], bulk)) for kind, one in self.rankings.items()}
 
-    def score(self, evidence: Evidence, surprise: Surprise) -> Doubles:
+    def score(self, evidence: Evidence, surprise: Surprise, bulk: Indices) -> Doubles:
         """-ln of the weighted harmonic mean of the kinds' p-values: one strong kind is enough, and weak ones add up."""
         if len(self.weights) == 1:  # nothing to put on a common scale
             return evidence[next(iter(self.weights))].astype(np.float64)
         total = sum(self.weights.values())
         terms = np.array([surprise[kind] + math.log(weight / total) for kind, weight in self.weights.items()])
         largest = terms.max(axis=0)
-        return np.asarray(largest + np.log(np.exp(terms - largest).sum(axis=0)))
+        score: Doubles = largest + np.log(np.exp(terms - largest).sum(axis=0))
+        if not (self.score_width and _trust(bulk)):
+            return score
+        low, high = np.quantile(score[bulk], _SCORE_BULK)
+        stretch = np.clip((high - low) / self.score_width, 1 / _MAX_SCORE_STRETCH, _MAX_SCORE_STRETCH)
+        return np.asarray(low + (score - low) / stretch ** (_SCORE_TRUST * _trust(bulk)))

@@ -22,8 +22,8 @@ class ResidualModel:
     pooling: Pooling
     sizes: Sizes
 
-    def adapt(self, wafer: Normalized) -> Adapted:
-        return adapt(wafer, self.regression.residuals_of, self.regression, self.limits)
+    def adapt(self, wafer: Normalized, groups: Groups) -> Adapted:
+        return adapt(wafer, self.regression.residuals_of, self.regression, self.limits, groups.contact)
 
     def check(self, groups: Groups) -> None:
         """Compiled loops do not check their bounds, so arrays from a file are checked before they get there."""

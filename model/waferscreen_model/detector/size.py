@@ -25,6 +25,9 @@ from waferscreen_model.wafer import Floats, Mask
 GROSS_SIZE = 8.0
 """A die with a result this far out is a gross outlier: about 16 sigmas of a normal test."""
 
+LEAST_UNIT_STEPS = 2
+"""So a quantized test, whose sigma can be no less than a step, is gross from 16 steps."""
+
 SOFTENING = 3.0
 """The networks see SOFTENING * asinh(size / SOFTENING), so that one wild test does not drown many raised ones."""
 
@@ -38,15 +41,13 @@ class Sized:
     """(tests, dies): the size encoder's input, in which contact tests count for less."""
     energy: Floats
     """(dies,): the sum of its squares."""
-    peak: Floats
-    """(dies,): the largest weighted size."""
     gross: Mask
 
 
 @dataclass(frozen=True, eq=False)
 class Sizes:
     unit: Floats
-    """(tests,): what counts as a size of 1, in sigmas; never less than an instrument step."""
+    """(tests,): what counts as a size of 1, in sigmas; never less than LEAST_UNIT_STEPS."""
     ordinary: Floats
     """The most, as a size, that up to three instrument steps count for: 0 on a test that hardly ever moves."""
 
@@ -62,15 +63,15 @@ class Sizes:
             parts.append(np.where(wafer.missing[:, ::stride], np.float32(np.nan), away))
         usual = np.nan_to_num(row_quantiles(np.hstack(parts), 0.95)[0])
         # A constant test has no step, and its sigma is the least change that float32 can hold.
-        step = np.where(scaling.step > 0, scaling.step_sigmas(scaling.centre), np.float32(1))
+        step = np.where(scaling.step > 0, LEAST_UNIT_STEPS * scaling.step_sigmas(scaling.centre), np.float32(1))
         unit = np.maximum(usual, step)
         return cls(unit, usual / unit)
 
     def measure(self, wafer: Normalized, widening: Floats, scaling: Scaling, weights: Floats) -> Sized:
         softened = np.empty_like(wafer.sigmas)
         test_arrays = (*self._terms(scaling, wafer.step_sigmas, widening), np.sqrt(weights))
-        energy, peak, largest = _soften(wafer.sigmas, test_arrays, softened)
-        return Sized(softened, energy, peak, largest > GROSS_SIZE)
+        energy, largest = _soften(wafer.sigmas, test_arrays, softened)
+        return Sized(softened, energy, largest > GROSS_SIZE)
 
     def of(self, sigmas: Floats, scaling: Scaling, step_sigmas: Floats, widening: Floats) -> Floats:
         """The (tests, dies) sizes themselves."""
@@ -121,20 +122,19 @@ def _sizes(sigmas: Floats, test_arrays: tuple[Floats, Floats, Floats, Floats]) -
 @vector_kernel
 def _soften(
     sigmas: Floats, test_arrays: tuple[Floats, Floats, Floats, Floats, Floats], out: Floats
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats]:
     nepers, gain, free, ordinary, weights = test_arrays
     dies, softening = sigmas.shape[1], np.float32(SOFTENING)
-    energy, peak, largest = np.zeros(dies, np.float32), np.zeros(dies, np.float32), np.zeros(dies, np.float32)
+    energy, largest = np.zeros(dies, np.float32), np.zeros(dies, np.float32)
     for test in range(len(sigmas)):
         row, weight = out[test], weights[test]
         _size_row(sigmas[test], nepers[test], gain[test], free[test], ordinary[test], row)
         for die in range(dies):
             size = abs(row[die])
             largest[die] = size if size > largest[die] else largest[die]
-            peak[die] = size * weight if size * weight > peak[die] else peak[die]
         for die in range(dies):
             scaled = abs(row[die]) * (weight / softening)
             soft = softening * fast_log(scaled + np.sqrt(scaled * scaled + np.float32(1)))
             energy[die] += soft * soft
             row[die] = soft if row[die] > 0 else -soft
-    return energy, peak, largest
+    return energy, largest

@@ -45,7 +45,7 @@ class Tails(NamedTuple):
         count = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=1), 1)
         middle = _at(ordered, count[:, None] // 2)
         in_tail = np.minimum(np.maximum((count * _SIDE_SHARE).astype(np.intp), _MIN_TAIL_VALUES), count // 4)
-        rank = np.minimum(np.arange(in_tail.max() + 1), in_tail[:, None])
+        rank = np.minimum(np.arange(in_tail.max(initial=0) + 1), in_tail[:, None])
         upper, lower = _at(ordered, count[:, None] - 1 - rank) - middle, middle - _at(ordered, rank)  # both descending
         least = np.maximum(0.3 * np.maximum(upper[:, -1], lower[:, -1]), _MIN_START)
         start, scale, shape = np.stack([_fit_side(side, least).T for side in (upper, lower)], axis=-1)

@@ -19,9 +19,9 @@ _MOVED_WANDERS, _LONE_WANDERS, _BROAD_WANDERS = 4.0, 3.5, 1.5
 _BROAD_TESTS = 10
 _DIRECTIONS = 128
 _CLIP_SIGMAS = 4.0
-# A test has jumped when its lone part is this many sigmas, this many of its own wanders, and this many times the
-# median of the adjacent tests': a new probe card or tester moves a whole stretch of tests, each its own way.
-_JUMP_SIGMAS, _JUMP_WANDERS, _JUMP_OVER_ADJACENT, _ADJACENT_TESTS = 3.5, 5.0, 6.0, 8
+_JUMP_WANDERS = 7.0
+_ADJACENT_TESTS, _OVER_ADJACENT, _OVER_NEW_TESTER, _OVER_SITE_SPREAD = 12, 6.0, 14.0, 3.5
+_LEAST_SIGMA_SHARE = 0.6
 _LEVEL_SIGMAS = 1.0  # a centre this far from zero has a level that a spread can follow
 
 
@@ -34,7 +34,9 @@ class Drift:
     """The same distance, in the standard deviations of healthy wafers' centres."""
     moved_alone: Mask
     jumped: Mask
-    """Steady in training, and now about five sigmas off or more, in a way that the process does not move it."""
+    """Steady in training, and now clearly off by itself, in a way that the process does not move it."""
+    own_sigmas: Doubles
+    """The distance in this wafer's own sigmas, where they are the smaller."""
     is_broad: bool
     """Most tests have moved, none perhaps far, in a way that the process does not move them."""
 
@@ -74,22 +76,42 @@ class DriftReference:
         lone_wander = _wander(_lone_part(shifts, directions), lots, _LEAST_LONE_WANDER * np.sqrt(1 + 1 / lots))
         return cls(centre, sigma, wander, lone_wander, directions)
 
-    def measure(self, middle: Doubles, sigma: Doubles, count: Doubles) -> Drift:
+    def measure(self, middle: Doubles, sigma: Doubles, count: Doubles, site_spread: Doubles) -> Drift:
+        """`site_spread` is how far the training wafers' sites lay apart, in each test's unit."""
         shift, dies = _shift(middle - self.centre, sigma, self.sigma), np.maximum(count, 1)
         lone, wander = np.abs(_lone_part(shift, self.directions)), np.sqrt(self.wander**2 + _SAMPLING / dies)
         lone_wander = np.sqrt(self.lone_wander**2 + _LONE_SAMPLING / dies)
         alone = lone > _LONE_WANDERS * lone_wander
         is_broad = (lone > _BROAD_WANDERS * wander).sum() >= max(_BROAD_TESTS, np.isfinite(shift).sum() / 2)
-        jumped = (np.minimum(lone, np.abs(shift)) > _JUMP_SIGMAS) & (lone > _JUMP_WANDERS * lone_wander)
+        jumped = lone > _JUMP_WANDERS * lone_wander
+        channels = _standardize(site_spread.clip(max=1e37), self.sigma)
         for test in np.flatnonzero(jumped):
-            adjacent = np.r_[lone[max(test - _ADJACENT_TESTS, 0) : test], lone[test + 1 : test + _ADJACENT_TESTS + 1]]
-            jumped[test] = not len(adjacent) or lone[test] > _JUMP_OVER_ADJACENT * np.median(np.nan_to_num(adjacent))
-        return Drift(shift, shift / wander, alone, jumped, bool(is_broad))
+            sides = slice(max(test - _ADJACENT_TESTS, 0), test), slice(test + 1, test + _ADJACENT_TESTS + 1)
+            jumped[test] = all(_stands_out(lone[test], lone[near], channels[near]) for near in sides)
+        own = _standardize(middle - self.centre, narrowed(self.sigma, sigma))
+        return Drift(shift, shift / wander, alone, jumped, own, bool(is_broad))
 
     def sigma_at(self, median: Doubles) -> Doubles:
         """The widest sigma to expect of a healthy wafer with these medians: a leakage spreads wider as it rises."""
         has_level = np.abs(self.centre) > _LEVEL_SIGMAS * self.sigma
         return np.asarray(self.sigma * np.fmax(1, median / np.where(has_level, self.centre, np.nan)))
+
+
+def narrowed(sigma: Doubles, own_sigma: Doubles) -> Doubles:
+    """The training wafers' sigma or, within bounds, a wafer's own where that is the smaller."""
+    return np.asarray(np.fmin(sigma, np.maximum(own_sigma, _LEAST_SIGMA_SHARE * sigma)))
+
+
+def _stands_out(own: float, lone: Doubles, site_spread: Doubles) -> bool:
+    """Whether a test's lone part is far more than those of a stretch of adjacent tests.
+
+    Where sites differ, tests depend on the tester's channels. A new tester then moves the whole stretch, each test
+    its own way, and a test has to stand out farther.
+    """
+    if not len(lone):
+        return True
+    seen, channels = (float(np.median(np.nan_to_num(values))) for values in (lone, site_spread))
+    return own > max(_OVER_ADJACENT * seen, min(_OVER_NEW_TESTER * seen, _OVER_SITE_SPREAD * channels))
 
 
 def _mean(rows: Doubles) -> Doubles:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from waferscreen_model.rules.baseline import Baseline
-from waferscreen_model.rules.drift import Drift
+from waferscreen_model.rules.drift import Drift, narrowed
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.rules.maverick import Excursion, FailCounts
 from waferscreen_model.rules.nnr import nnr_worst_tests
@@ -66,7 +66,8 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
     own.centre(table, site)
     sigma = baseline.drift.sigma_at(own.spread.median[-1])
     regions = baseline.regions.moved(wafer, rows, table, sigma, step)
-    sites = baseline.sites.moved(SiteOffsets.of(wafer, rows), sigma, step)
+    own_sigma = own.spread.sigma(step)[-1]  # within a site, so a site that moved does not widen it
+    sites = baseline.sites.moved(SiteOffsets.of(wafer, rows), narrowed(sigma, own_sigma), step)
     worst[Rule.NNR][mapped] = nnr_worst_tests(
         table[: len(mapped)], wafer.die_x[mapped], wafer.die_y[mapped], step, strictness.nnr_sigmas
     )
@@ -74,7 +75,7 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
     flags = _gdbn(wafer, strictness.gdbn_share) * np.uint8(Rule.GDBN)
     for rule, tests in worst.items():
         flags[tests != NO_TEST] |= np.uint8(rule)
-    drift = baseline.drift.measure(middle, own.spread.sigma(step)[-1], own.spread.count[-1])
+    drift = baseline.drift.measure(middle, own_sigma, own.spread.count[-1], baseline.sites.spread)
     excursions = baseline.fails.excursions(FailCounts.of(wafer), strictness.yield_sigmas)
     weak = weak_sites(wafer, strictness.site_yield_gap)
     return Findings(flags, worst, untested, drift, excursions, regions, sites, weak, stuck)

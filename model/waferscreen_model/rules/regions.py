@@ -14,10 +14,15 @@ from waferscreen_model.neighbours import nearest
 from waferscreen_model.rules.maverick import beyond_chance
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Mask, Wafer
 
-FAR_SIGMAS = 5.0
+FAR_SIGMAS = 4.5
 
 _FREE_STEPS = 3.5
 _USUAL_LEEWAY = 1.3
+# A skewed test turns a slightly stronger gradient into many more far dies, so a region with no sharp edge needs more.
+_SMOOTH_LEEWAY, _SMOOTH_SIGMAS = 8.0, 15.0
+_NEARLY_FAR = 0.55
+_EDGE_OVER_INSIDE = 2.5
+_COMPACT = 0.35  # a group that moved has an interquartile range under this share of its distance
 # The least share of the dies, beyond what healthy wafers show, that makes a finding.
 _TOGETHER_SHARE, _SCATTERED_SHARE = 0.03, 0.08
 _TOGETHER = 0.35  # how much likelier than chance a far die's neighbour is far too
@@ -36,6 +41,8 @@ class MovedRegion:
     sigmas: float
     """The median of their distances from the wafer's median."""
     where: str
+    is_tail: bool
+    """The dies are scattered and trail off, as with poor contact; they did not move as one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +72,20 @@ class RegionReference:
         for side, test in suspects:
             values = table[:, test].astype(np.float64).clip(-1e37, 1e37)
             far = values * (1 - 2 * side) > limit[test]
-            together = places.are_together(far)
-            if (together or excess[side, test] > _SCATTERED_SHARE) and not places.is_noisy(values, sigma[test]):
+            low, middle, high = np.quantile(values[far], (0.25, 0.5, 0.75)) / max(sigma[test], 1e-37)
+            # A healthy wafer that is merely wider than training's has even more dies just short of the limit.
+            apart = np.count_nonzero(values * (1 - 2 * side) > _NEARLY_FAR * limit[test]) < 2 * far.sum()
+            if together := places.are_together(far):
+                strong = far.mean() > _SMOOTH_LEEWAY * self.far_share[side, test] + _TOGETHER_SHARE
+                unusual = (apart and (strong or abs(middle) > _SMOOTH_SIGMAS)) or places.has_edge(
+                    values, far, limit[test]
+                )
+            else:
+                unusual = apart and excess[side, test] > _SCATTERED_SHARE
+            if unusual and not places.is_noisy(values, sigma[test]):
                 where = places.describe(far) if together else "scattered over the wafer"
-                found.append(MovedRegion(int(test), rows[far], float(np.median(values[far]) / sigma[test]), where))
+                is_tail = not together and high - low > _COMPACT * abs(middle)
+                found.append(MovedRegion(int(test), rows[far], float(middle), where, bool(is_tail)))
         return found
 
 
@@ -107,6 +124,15 @@ class _Places:
         if self.neighbours is None or not far[self.sample].any():
             return False
         return bool(far[self.neighbours[far[self.sample]]].mean() > far.mean() + _TOGETHER * (1 - far.mean()))
+
+    def has_edge(self, values: Doubles, far: Mask, limit: float) -> bool:
+        """Whether the far dies differ from the dies around them by the limit, and by much more than from each other."""
+        neighbours = self.sample[:, None] if self.neighbours is None else self.neighbours
+        differences = np.nan_to_num(np.abs(values[self.sample, None] - values[neighbours]))
+        across, within = (
+            differences[far[self.sample, None] & others] for others in (~far[neighbours], far[neighbours])
+        )
+        return bool(len(across) and np.median(across) > max(limit, _EDGE_OVER_INSIDE * np.median(within)))
 
     def is_noisy(self, values: Doubles, sigma: float) -> bool:
         if self.neighbours is None:

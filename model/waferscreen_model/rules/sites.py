@@ -12,11 +12,11 @@ from waferscreen_model.wafer import ABSENT, Doubles, Indices, Ints, Wafer
 
 _MIN_DIES, _MEDIAN_DIES = 12, 41
 _MOST_SITES = 256
-_MOVED_SIGMAS = 4.5
+_MOVED_SIGMAS = 4.0
 _FREE_STEPS = 3.5
 _USUAL_SPREADS = 4.0
 # A new probe card or tester moves every site on a whole stretch of tests, by about as much as sites differed before.
-_ADJACENT_TESTS, _CARD_SPREADS, _MOST_CARD_SPREADS = 8, 8.0, 12.0
+_ADJACENT_TESTS, _CARD_SPREADS, _MOST_CARD_SPREADS = 12, 8.0, 12.0
 _YIELD_LEEWAY = 0.02
 
 
@@ -81,14 +81,18 @@ class SiteReference:
             [np.full_like(sigma, _MOVED_SIGMAS), _USUAL_SPREADS * spread, _FREE_STEPS * step / sigma], axis=0
         )
         for test in np.flatnonzero(np.abs(change).max(axis=0) > limit):
-            near, site = (
-                slice(max(test - _ADJACENT_TESTS, 0), test + _ADJACENT_TESTS + 1),
-                np.abs(change[:, test]).argmax(),
-            )
-            card = _CARD_SPREADS * np.nanmedian(np.abs(change[:, near]))
-            if abs(change[site, test]) > min(card, _MOST_CARD_SPREADS * np.nanmedian(spread[near])):
+            site = np.abs(change[:, test]).argmax()
+            sides = slice(max(test - _ADJACENT_TESTS, 0), test + 1), slice(test, test + _ADJACENT_TESTS + 1)
+            if abs(change[site, test]) > max(_card_change(change[:, near], spread[near]) for near in sides):
                 moved.append(MovedSite(int(test), int(found.sites[site]), float(change[site, test])))
         return sorted(moved, key=lambda one: -abs(one.sigmas))
+
+
+def _card_change(change: Doubles, spread: Doubles) -> float:
+    """The most that a change of probe card explains on a stretch of tests, going by its other sites and tests."""
+    if len(spread) < 3:
+        return 0.0
+    return float(min(_CARD_SPREADS * np.nanmedian(np.abs(change)), _MOST_CARD_SPREADS * np.nanmedian(spread)))
 
 
 def weak_sites(wafer: Wafer, gap: float) -> list[WeakSite]:

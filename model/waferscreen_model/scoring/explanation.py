@@ -22,6 +22,7 @@ from waferscreen_model.wafer import Floats, Indices, Mask, Spec, Texts, Wafer
 HEALTHY_SIZE = 2.0
 """The edge of the healthy range: about four sigmas of a normal test."""
 
+_GROSS = "a test is grossly outside its healthy range"
 _SIGMAS_PER_SIZE = 1.96
 _REPAIRS = 3
 _REPAIRED_SIGMAS = 4.0
@@ -33,18 +34,18 @@ _RESEMBLANCE_SHARE = 0.002  # of healthy dies that look as much like a failure
 
 def leading_kinds(detector: Detector, scored: Scored, dies: Indices) -> Texts:
     """The kind of evidence that gave each die most of its score."""
-    weights, evidence = detector.combiner.weights, scored.observation.evidence
+    weights = detector.combiner.weights
     parts = {kind: scored.surprise[kind][dies] + np.log(weight) for kind, weight in weights.items()}
     leading: Texts = np.array(list(parts), object)[np.argmax(list(parts.values()), axis=0)]
     if detector.known:
-        leading[scored.score[dies] > detector.combiner.score(evidence, scored.surprise)[dies]] = Kind.KNOWN_FAILURE
-    leading[scored.observation.gross[dies]] = Kind.PEAK
+        leading[((scored.score > scored.unaided) & ~scored.observation.gross)[dies]] = Kind.KNOWN_FAILURE
     return leading
 
 
 def reasons(detector: Detector, scored: Scored, dies: Indices, leading: Texts, failures: tuple[str, ...]) -> Texts:
     """Each die's leading kind of evidence in words, and which of the `failures` it resembles, if any."""
     texts: Texts = np.array([REASONS[kind] for kind in leading], object)
+    texts[scored.observation.gross[dies]] = _GROSS
     if detector.known:
         resembles, leads = REASONS[Kind.KNOWN_FAILURE], leading == Kind.KNOWN_FAILURE
         also = ~leads & (scored.surprise[Kind.KNOWN_FAILURE][dies] > -np.log(_RESEMBLANCE_SHARE))

@@ -40,7 +40,7 @@ def cross_fit(data: Dataset, fold_of: Indices, groups: Groups) -> CrossFit:
     own_folds = np.split(fold_of, np.cumsum([len(wafer.dies) for wafer in wafers])[:-1])
     pairs = [(wafer, partial(_held_out_residuals, by_fold, own)) for wafer, own in zip(wafers, own_folds, strict=True)]
     limits = Limits.fit(np.hstack([residuals_of(wafer) for wafer, residuals_of in pairs]), _marginals(wafers), missing)
-    adapted = list(in_parallel(lambda pair: adapt(*pair, regression, limits), pairs))
+    adapted = list(in_parallel(lambda pair: adapt(*pair, regression, limits, groups.contact), pairs))
     widened = [(wafer, part.marginal_widening) for wafer, part in zip(wafers, adapted, strict=True)]
     signals = Signals.of(np.hstack([part.residuals for part in adapted]), _marginals(wafers), groups)
     del adapted

@@ -50,14 +50,11 @@ def fit_default(data: Dataset, groups: Groups, folds: Folds, preset: Preset, har
     evidence = crossed.evidence | {
         Kind.DIFFUSION: _as_if_held_out(diffusion, held_out),
         Kind.SIZE: _as_if_held_out(size.distance, held_out),
-        Kind.PEAK: crossed.sized.peak,
     }
     ordinary = np.flatnonzero(~crossed.sized.gross)
     by_wafer = data.by_wafer(ordinary)
-    combiner = ScoreCombiner.fit(evidence, choose_weights(evidence), by_wafer)
-    scores = np.concatenate(
-        [combiner.score_wafer({kind: one[dies] for kind, one in evidence.items()}) for dies in by_wafer]
-    )
+    combiner = ScoreCombiner.fit(evidence, choose_weights(evidence[Kind.SIZE]), by_wafer)
+    scores = combiner.score_wafers(evidence, by_wafer)
     gross_dies = data.gross_dies + data.dies - len(ordinary)
     shared = (crossed.residuals, groups, open_graphs(files, "onnx"), preset.scoring_batch_dies, combiner)
     detector = DefaultDetector(*shared, Calibration.fit(scores, gross_dies, np.empty(0)), None, frame)

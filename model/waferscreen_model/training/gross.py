@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from waferscreen_model.detector.scaling import MIN_WAFER_DIES
-from waferscreen_model.detector.size import GROSS_SIZE
+from waferscreen_model.detector.size import GROSS_SIZE, LEAST_UNIT_STEPS
 from waferscreen_model.quantiles import row_medians, row_quantiles
 from waferscreen_model.training.dataset import Dataset
 from waferscreen_model.wafer import Floats, Wafer
@@ -22,7 +22,7 @@ def without_gross(data: Dataset) -> Dataset:
         return data
     own = {wafer: row_quantiles(_away(wafer), 0.95)[0] for wafer in whole}
     finest = np.spacing(np.abs(row_medians(whole[0].values.T)).clip(1e-23, 1e37))
-    usual = np.fmax(row_medians(np.column_stack(list(own.values()))), np.fmax(data.steps, finest))
+    usual = np.fmax(row_medians(np.column_stack(list(own.values()))), np.fmax(LEAST_UNIT_STEPS * data.steps, finest))
     ordinary, tests = {}, Counter[str]()
     for wafer in whole:
         beyond = _away(wafer) / np.float32(GROSS_SIZE) > np.fmax(own[wafer], usual)[:, None]

@@ -40,7 +40,7 @@ def fit_paper(data: Dataset, groups: Groups, folds: Folds, preset: Preset, hardw
     diffusion = build_diffusion(preset)
     second = fit_diffusion("denoiser", diffusion, [latents[learn], places[learn]], preset, hardware)
     score = DiffusionScore(diffusion, preset.timesteps, noisy=True)
-    evidence = {kind: values[~learn] for kind, values in crossed.evidence.items()}
+    evidence = {kind: values[~learn] for kind, values in crossed.evidence.items() if kind != Kind.RUN_SHIFT}
     evidence[Kind.DIFFUSION] = infer(score, latents[~learn], places[~learn])
     files, scores = (
         export(shape_graphs(autoencoder, score, inputs, latents, places)),

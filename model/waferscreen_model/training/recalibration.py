@@ -29,7 +29,7 @@ def recalibrate(folder: Path, wafers: Sequence[Wafer], out: Path, approvals: App
         scored = model.examine(wafer, approvals).scored
         if scored is None or scored.observation.normalized.by_reference:
             return wafer.lot_key, np.empty(0), 0
-        own, gross = detector.combiner.score(scored.observation.evidence, scored.surprise), scored.observation.gross
+        own, gross = scored.unaided, scored.observation.gross
         return wafer.lot_key, own[np.isfinite(own) & ~gross], int(gross.sum())
 
     parts = list(in_parallel(scores_of, wafers))

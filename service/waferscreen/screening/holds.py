@@ -46,7 +46,7 @@ def find_holds(
         *(_no_verdicts(wafer, scores) if manifest.has_verdicts else ()),
         *_program_changes(scores.changes, recipe),
         *_shifted(findings.drift, wafer.tests, recipe.limits),
-        *_regions(findings.moved_regions, wafer.tests, scores, recipe.limits),
+        *_regions(findings.moved_regions, manifest, scores, recipe.limits),
         *_sites(findings, wafer.tests, recipe.limits),
         *_stuck(findings.stuck, wafer.tests),
         *_screen_rate(scores, recipe.limits.screen_factor, manifest.gross.share),
@@ -92,7 +92,7 @@ def _program_changes(changes: ProgramChanges, recipe: Recipe) -> Iterator[Hold]:
 
 
 def _shifted(drift: Drift, tests: Sequence[str], limits: RuleLimits) -> Iterator[Hold]:
-    jumped = drift.jumped & (np.abs(drift.sigmas) > limits.shift_sigmas)
+    jumped = drift.jumped & (np.abs(drift.own_sigmas) > limits.shift_sigmas)
     moved, far = drift.moved, jumped | (np.abs(drift.wanders) > limits.shift_wanders)
     many = moved.sum() > 1 and (drift.share(moved) or 0) >= limits.shifted_share
     if many or far.any() or (drift.is_broad and limits.shifted_share <= 0.5):
@@ -102,12 +102,13 @@ def _shifted(drift: Drift, tests: Sequence[str], limits: RuleLimits) -> Iterator
 
 
 def _regions(
-    found: Sequence[MovedRegion], tests: Sequence[str], scores: WaferScores, limits: RuleLimits
+    found: Sequence[MovedRegion], manifest: Manifest, scores: WaferScores, limits: RuleLimits
 ) -> Iterator[Hold]:
     names = [
-        f"{tests[one.test]} by {one.sigmas:+.1f} sigma on {len(one.rows)} dies {one.where}"
+        f"{manifest.tests[one.test]} by {one.sigmas:+.1f} sigma on {len(one.rows)} dies {one.where}"
         for one in found
         if abs(one.sigmas) > limits.pattern_sigmas
+        and not (one.is_tail and manifest.tests[one.test] in manifest.contact_tests)
         and np.mean(scores.decision[one.rows] == Decision.PASS) > _MOST_PASSED_OF_REGION
     ]
     if names:

@@ -30,8 +30,8 @@ class RuleLimits(StrictRecord):
     unscored_share: _Share = Field(0.01, description="Of the tester-passed dies, the share that may be unscored.")
     shifted_share: _Share = Field(0.05, description="The share of tests whose centre may not be far from training.")
     shift_wanders: _Sigmas = Field(12.0, description="How far any one test's centre may move, in its usual wander.")
-    shift_sigmas: _Sigmas = Field(3.5, description="How far a test that was steady in training may move by itself.")
-    pattern_sigmas: _Sigmas = Field(4.5, description="How far a region or a site may move on one test.")
+    shift_sigmas: _Sigmas = Field(3.2, description="How far a test that was steady in training may move by itself.")
+    pattern_sigmas: _Sigmas = Field(4.0, description="How far a region or a site may move on one test.")
     screen_factor: float = Field(3.0, gt=1, le=1000, description="How many times the calibrated rate may be screened.")
 
 
