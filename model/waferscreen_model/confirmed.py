@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from waferscreen_model.errors import InputError
+from waferscreen_model.names import same_name
 from waferscreen_model.wafer import ABSENT, Indices, Wafer
 
 
@@ -32,16 +33,12 @@ class DieId:
         return " ".join(filter(None, ("/".join(filter(None, (self.lot_key, self.wf_key))), place)))
 
     def rows_in(self, wafer: Wafer) -> Indices:
-        if self.lot_key not in ("", wafer.lot_key) or not _same_wafer(self.wf_key, wafer.wf_key):
+        names = ((self.lot_key, wafer.lot_key), (self.wf_key, wafer.wf_key))
+        if any(listed and not same_name(listed, own) for listed, own in names):
             return np.empty(0, np.intp)
         if self.die_x is None:
             return np.flatnonzero(wafer.part_id == self.part_id)
         return np.flatnonzero((wafer.die_x == self.die_x) & (wafer.die_y == self.die_y))
-
-
-def _same_wafer(listed: str, own: str) -> bool:
-    """A spreadsheet turns wafer 01 into 1."""
-    return listed in ("", own) or (listed.isdigit() and listed.lstrip("0") == own.lstrip("0"))
 
 
 def listed_dies(lists: Iterable[Wafer]) -> tuple[DieId, ...]:

@@ -26,9 +26,11 @@ DIE_COLUMNS: Mapping[str, tuple[type, Any]] = {
     "hard_bin": (np.int32, ABSENT),
     "soft_bin": (np.int32, ABSENT),
     "tested_at": (np.float64, np.nan),
+    "local_time": (np.bool_, False),
     "passed": (np.bool_, True),
     "has_verdict": (np.bool_, False),
     "aborted": (np.bool_, False),
+    "retests_back": (np.int32, 0),
 }
 
 
@@ -59,7 +61,10 @@ class Setup:
 
 @dataclass(frozen=True, eq=False)
 class Wafer:
-    """The dies of one wafer, or one population of packaged parts, with retests merged."""
+    """The dies of one wafer, or one population of packaged parts.
+
+    A reader gives a row for each attempt at a die. Training and scoring get one row for each die.
+    """
 
     lot_key: str
     wf_key: str
@@ -74,12 +79,19 @@ class Wafer:
     soft_bin: Ints
     tested_at: Doubles
     """Seconds since the epoch; NaN where unknown."""
+    local_time: Mask
+    """True where `tested_at` is what the tester's clock showed, in a zone that the input does not give."""
     passed: Mask
     has_verdict: Mask
     """False where the input had neither verdict nor bin, so that `passed` is only assumed."""
     aborted: Mask
+    retests_back: Ints
+    """Where the input says that a row retests an earlier one, how many rows back that is; otherwise 0."""
     specs: Mapping[str, Spec] = field(default_factory=dict)
     setup: Setup = Setup()
+    sublot: str = ""
+    marked_retest: bool = False
+    """The input says that these dies have been tested before."""
 
     @classmethod
     def of(

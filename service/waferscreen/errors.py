@@ -11,6 +11,10 @@ class ConflictError(WaferscreenError):
     """The request is well formed, but the stored state does not allow it."""
 
 
+class DamagedError(ConflictError):
+    """A stored file is missing or fails its checksum. No retry helps until it is sent again or restored."""
+
+
 class AuthenticationError(WaferscreenError):
     """The key is missing, unknown or revoked."""
 

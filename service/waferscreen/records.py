@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 _Item = TypeVar("_Item")
 
@@ -23,9 +23,17 @@ class StrictRecord(Record):
     model_config = ConfigDict(extra="forbid")  # For what a user writes, so that a misspelt field is not ignored.
 
 
+class WithdrawalRequest(StrictRecord):
+    comment: Annotated[Comment, Field(min_length=1)]
+
+
 class Signed(Record):
     created_at: datetime
     created_by: str
+
+
+class Withdrawal(Signed):
+    comment: str
 
 
 class Listing(Record, Generic[_Item]):

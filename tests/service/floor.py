@@ -1,5 +1,6 @@
 """Uses the API as a test floor and its engineers would."""
 
+import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from waferscreen.outputs.tables import write_die_table
+from waferscreen_model.wafer import ABSENT
 
 LOTS = "/v1/products/demo/lots"
 
@@ -16,6 +18,21 @@ def as_file(wafers, suffix=".parquet"):
         path = Path(folder, f"lot{suffix}")
         write_die_table(wafers, path)
         return path.read_bytes()
+
+
+def as_json(wafer):
+    names = ("die_x", "die_y", "site", "hard_bin", "passed", "tested_at", "values")
+    columns = [getattr(wafer, name).astype(object) for name in names]
+    columns = [np.where(column == column, column, None).tolist() for column in columns]
+    dies = [dict(zip(names, die, strict=True)) for die in zip(*columns, strict=True)]
+    lot = {"lot_key": wafer.lot_key, "tests": wafer.tests, "wafers": [{"wf_key": wafer.wf_key, "dies": dies}]}
+    return json.dumps(lot).encode()
+
+
+def packaged(wafer, **changes):
+    nowhere = np.full(len(wafer), ABSENT, np.int32)
+    ids = np.array([str(row) for row in range(len(wafer))], object)
+    return replace(wafer, **{"die_x": nowhere, "die_y": nowhere, "part_id": ids, "wf_key": ""} | changes)
 
 
 def verdicts(dies):
@@ -69,6 +86,9 @@ class Floor:
 
     def dispose(self, path, action, expect=201, **more):
         return self.post(f"{path}/dispositions", expect, json={"action": action, "comment": "reviewed", **more})
+
+    def withdraw(self, reply, expect=200):
+        return self.post(f"/v1/submissions/{reply['id']}/withdraw", expect, json={"comment": "the wrong file"})
 
     def key(self, name, role, products=None):
         """Headers for a new key."""

@@ -15,6 +15,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
+from waferscreen.ingest.arrival import UNNAMED_FILE
 from waferscreen.ingest.receive import Received
 from waferscreen.runtime.service import Service
 from waferscreen.runtime.settings import MEGABYTE
@@ -87,7 +88,7 @@ class _Spool:
     def start(self, name: str) -> "_Spool":
         if len(self.received) == MAX_FILES:
             raise LimitError(f"A request has at most {MAX_FILES} files.")
-        self._name = "".join(filter(str.isprintable, PureWindowsPath(name).name))[:255] or "upload"
+        self._name = "".join(filter(str.isprintable, PureWindowsPath(name).name))[:255] or UNNAMED_FILE
         self._path = self._folder / str(len(self.received))
         self._stream, self._digest = self._cleanup.enter_context(self._path.open("wb")), hashlib.sha256()
         return self

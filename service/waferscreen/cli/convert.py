@@ -17,16 +17,21 @@ def convert(
     out: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
     column: Columns = None,
     good_bin: GoodBins = None,
-    unique_part_ids: UniquePartIds = False,
+    unique_part_ids: UniquePartIds = None,
     decimal: Decimal = None,
 ) -> None:
     """Write the die table, as the product reads it: one row for each die, with retests merged."""
     from waferscreen.outputs.tables import table_kind, write_die_table
-    from waferscreen.readers.reading import read
+    from waferscreen.readers.reading import Reading
 
     table_kind(out)
     if out.resolve() in [file.resolve() for file in files]:
         raise InputError(f"{out} is also an input; write the table to another file.")
-    wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal))
-    dies, tests = write_die_table(wafers, out)
+    reading = Reading(files, read_options(column, good_bin, unique_part_ids, decimal))
+    wafers = reading.wafers()
+    dies, tests = write_die_table(reading.latest(wafers), out)
     typer.echo(f"Wrote {dies:,} dies and {tests:,} tests to {out}.")
+    if earlier := sum(len(history.rows) - len(history.counts) for history in map(reading.history, wafers)):
+        typer.echo(
+            f"It leaves out {earlier:,} earlier tests of retested dies. To decide what ships, score the originals."
+        )

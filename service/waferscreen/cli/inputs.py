@@ -28,7 +28,10 @@ GoodBins = Annotated[
     typer.Option("--good-bin", help="A bin that passes, for dies with no verdict. May be repeated.  [default: 1]"),
 ]
 UniquePartIds = Annotated[
-    bool, typer.Option("--unique-part-ids", help="A part id names one physical part, so merge its retests.")
+    bool | None,
+    typer.Option(
+        "--unique-part-ids/--no-unique-part-ids", help="Whether a part id names one part, so that its retests merge."
+    ),
 ]
 Decimal = Annotated[
     str | None,
@@ -39,7 +42,7 @@ Decimal = Annotated[
 def read_options(
     columns: list[str] | None = None,
     good_bins: list[int] | None = None,
-    unique_part_ids: bool = False,
+    unique_part_ids: bool | None = None,
     decimal: str | None = None,
 ) -> ReadOptions:
     if decimal not in (None, ".", ","):

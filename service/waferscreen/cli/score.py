@@ -41,7 +41,7 @@ def score(
     ] = None,
     column: Columns = None,
     good_bin: GoodBins = None,
-    unique_part_ids: UniquePartIds = False,
+    unique_part_ids: UniquePartIds = None,
     decimal: Decimal = None,
 ) -> None:
     """Decide for every die whether it ships, and write the result table."""
@@ -51,24 +51,26 @@ def score(
     from waferscreen.outputs.map_folder import write_maps
     from waferscreen.outputs.report import report
     from waferscreen.outputs.tables import table_kind, write_table
-    from waferscreen.readers.reading import read
+    from waferscreen.readers.reading import Reading
     from waferscreen.screening.result_table import result_table
-    from waferscreen.screening.screen import close_lots, screen
+    from waferscreen.screening.retests import screen_history
+    from waferscreen.screening.screen import close_lots
     from waferscreen_model.parallel import in_parallel
     from waferscreen_model.scoring.model import Model
 
     table_kind(out)
     _check_outputs(files, out, explain, die)
-    choices = _recipe(recipe, target_yield)
+    choices = _recipe(recipe, target_yield, unique_part_ids)
     loaded = Model.load(model, runtime)
     if advice := loaded.manifest.retraining_advice:
         typer.echo(advice, err=True)
-    wafers = read(files, _merged(choices, read_options(column, good_bin, unique_part_ids, decimal), good_bin))
-    results = list(in_parallel(lambda wafer: screen(loaded, choices, wafer), wafers))
+    reading = Reading(files, _merged(choices, read_options(column, good_bin, decimal=decimal), good_bin))
+    wafers = reading.wafers()
+    results = list(in_parallel(lambda history: screen_history(loaded, choices, history), map(reading.history, wafers)))
     if whole_lots:
         results = close_lots(results)
     if explain:
-        pairs = zip(wafers, results, strict=True)
+        pairs = zip(reading.latest(wafers), results, strict=True)
         write_lines(explain, die_explanations(loaded, pairs, die) if die else screen_explanations(loaded, pairs))
     write_table(pa.concat_tables(map(result_table, results)), out)
     notes = write_maps(results, maps) if maps else []
@@ -85,13 +87,14 @@ def _check_outputs(files: list[Path], out: Path, explain: Path | None, die: str 
         taken.add(path.resolve())
 
 
-def _recipe(path: Path | None, target_yield: float | None) -> "Recipe":
+def _recipe(path: Path | None, target_yield: float | None, unique_part_ids: bool | None) -> "Recipe":
     from waferscreen.screening.recipe import Recipe, load_recipe
 
     recipe = load_recipe(path) if path else Recipe()
     if target_yield is not None and not 0 < target_yield < 1:
         raise InputError(f"--yield takes a share between 0 and 1, such as 0.95, and not {target_yield:g}.")
-    return recipe.model_copy(update={"target_yield": target_yield or recipe.target_yield})
+    given = {"target_yield": target_yield, "unique_part_ids": unique_part_ids}
+    return recipe.model_copy(update={name: value for name, value in given.items() if value is not None})
 
 
 def _merged(recipe: "Recipe", given: "ReadOptions", good_bins: list[int] | None) -> "ReadOptions":
@@ -100,5 +103,6 @@ def _merged(recipe: "Recipe", given: "ReadOptions", good_bins: list[int] | None)
         given,
         columns={**recipe.columns, **given.columns},
         good_bins=tuple(good_bins or recipe.good_bins),
-        unique_part_ids=given.unique_part_ids or recipe.unique_part_ids,
+        unique_part_ids=recipe.unique_part_ids,
+        time_zone=recipe.time_zone,
     )

@@ -74,6 +74,7 @@ class SentWafer(msgspec.Struct):
     screened: int
     failed: int
     unscored: int
+    advisory_only: bool = False
 
 
 class _Receipt(msgspec.Struct):

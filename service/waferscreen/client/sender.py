@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 class Outcome(Enum):
     SENT = auto()
     REFUSED = auto()
+    BLOCKED = auto()
+    """It was refused because of what is stored, such as a damaged file, which may be mended at any time."""
     CHANGING = auto()
     """It was written to a moment ago."""
     UNFINISHED = auto()
@@ -97,7 +99,8 @@ class Sender:
         with replacing(self._reason_file(path)) as reason:
             reason.write(f"{path}\n{error}\n".encode(errors="replace"))
         _log.error("Refused %s: %s", path.name, one_line(str(error)))
-        return Outcome.REFUSED
+        is_conflict = isinstance(error, RefusedError) and error.status == HTTPStatus.CONFLICT
+        return Outcome.BLOCKED if is_conflict else Outcome.REFUSED
 
     def _copy_aside(self, path: Path) -> Path:
         """Files of one name in different folders are kept apart."""
@@ -109,8 +112,9 @@ class Sender:
 
 
 def _summary(wafer: SentWafer) -> str:
+    withheld = "advisory only." if wafer.advisory_only else "HOLD."
     return one_line(
         f"lot {wafer.lot_key or '-'}, wafer {wafer.wf_key or '-'}, revision {wafer.revision}: {wafer.dies:,} dies, "
         f"{wafer.passed:,} pass, {wafer.screened:,} screen, {wafer.failed:,} fail, {wafer.unscored:,} unscored; "
-        + (" ".join(["HOLD.", *(hold.message for hold in wafer.holds)]) if wafer.status == "hold" else "ok.")
+        + (" ".join([withheld, *(hold.message for hold in wafer.holds)]) if wafer.status == "hold" else "ok.")
     )

@@ -48,6 +48,7 @@ class Watcher:
     timing: Timing
     _seen: dict[Path, _Sighting] = field(default_factory=dict)
     _outages: int = 0
+    _sent_at: float = 0
 
     def submit(self, paths: Sequence[Path]) -> list[Path]:
         """Send the files in the order given, and return those that were refused."""
@@ -55,7 +56,7 @@ class Watcher:
             stamp = Stamp.of(path)
             self._seen[path] = _Sighting(stamp, time.monotonic() - max(stamp.age_seconds, 0))
             self._until(partial(self._send_one, path))
-        return [path for path in paths if self._seen[path].outcome is Outcome.REFUSED]
+        return [path for path in paths if self._seen[path].outcome is not Outcome.SENT]
 
     def watch(self, find_files: Callable[[], Iterable[Path]]) -> NoReturn:
         self.outbox.rewind()
@@ -76,6 +77,7 @@ class Watcher:
         products = self.sender.connection.products()
         for path in sorted(present, key=lambda path: self._seen[path].stamp.modified_ns):
             if self._try(path, products) is Outcome.SENT:
+                self._sent_at = time.monotonic()
                 self.outbox.bring_up_to_date()
         self._outages = 0
 
@@ -86,7 +88,7 @@ class Watcher:
             raise WaferscreenError(f"{path} was not sent, nor any file after it.")
         self.outbox.bring_up_to_date()
         self._outages = 0
-        return self._seen[path].outcome in (Outcome.SENT, Outcome.REFUSED)
+        return self._seen[path].outcome in (Outcome.SENT, Outcome.REFUSED, Outcome.BLOCKED)
 
     def _until(self, step: Callable[[], bool]) -> None:
         answered_at = time.monotonic()
@@ -126,6 +128,7 @@ class Watcher:
             Outcome.CHANGING: now - seen.since >= self.timing.settle_seconds,
             Outcome.UNFINISHED: overdue,
             Outcome.FAILED: now - seen.tried_at >= _RETRY_FAILED_SECONDS,
+            Outcome.BLOCKED: now - seen.tried_at >= _RETRY_FAILED_SECONDS or seen.tried_at < self._sent_at,
             # A new product, model or recipe may take what was refused before.
             Outcome.REFUSED: products != seen.products,
         }

@@ -4,135 +4,108 @@ Scoring takes seconds, so it is done before any lock is taken. A wafer that some
 again under the lock, so that neither change is lost.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.draft import Draft, draft_revision
-from waferscreen.results.wafers import Cause, load_dispositions
+from waferscreen.ingest.append import Revised, append_revision
+from waferscreen.ingest.arrival import Arrival, changes
+from waferscreen.ingest.draft import Change, draft_revision
+from waferscreen.results.wafers import Cause
 from waferscreen.runtime.service import Service
-from waferscreen.store.changes import count_turned_bad, lock_lots, publish
-from waferscreen.store.current import replace_dies
+from waferscreen.store.changes import lock_lots, publish
 from waferscreen.store.database import Connection
-from waferscreen.store.history import Basis, Revision, WaferKey, encode_results, load_bases
+from waferscreen.store.history import Basis, WaferKey, load_bases
 from waferscreen.store.products import Method
-from waferscreen.store.rows import insert_row, update_rows
-from waferscreen.store.tables import COUNTS, now, pieces, revisions, wafers
 from waferscreen_model.parallel import in_parallel
-from waferscreen_model.wafer import Wafer
 
-_VERDICT = ["decision", "reason", "rules", "ships", "wafer_status"]
-
-
-@dataclass(frozen=True, eq=False)
-class Arrival:
-    submission_id: str
-    position: int
-    wafer: Wafer
+_VERDICT = ["decision", "reason", "rules", "eligible"]
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One wafer to revise."""
+    """One stored wafer to revise or, with an arrival, whichever wafers of one name it turns out to be of."""
 
     key: WaferKey
     cause: Cause
-    method: Method
+    method: Method | None = None
+    """For a new wafer or a rescore. Otherwise a wafer keeps its model and recipe."""
     arrival: Arrival | None = None
+    withdrawn: str = ""
+    """The id of the submission to leave out."""
+    lifted: Collection[str] = ()
 
-    def method_for(self, previous: Revision | None) -> Method:
-        """A stored wafer keeps its model and recipe until it is rescored."""
-        return Method(previous.model, previous.recipe) if previous and self.cause != "rescore" else self.method
+
+@dataclass(frozen=True, eq=False)
+class Drafted:
+    bases: Sequence[Basis]
+    revised: Sequence[Revised]
 
 
-def draft_all(service: Service, product: str, tasks: Sequence[Task]) -> dict[Task, Draft]:
+def draft_all(service: Service, product: str, tasks: Sequence[Task]) -> dict[Task, Drafted]:
     with service.database.reading() as connection:
         bases = load_bases(connection, product, [task.key for task in tasks])
     return _draft_each(service, dict(zip(tasks, bases, strict=True)))
 
 
 def commit(
-    service: Service, caller: Caller, product: str, drafts: dict[Task, Draft], begin: Callable[[Connection], bool]
+    service: Service, caller: Caller, product: str, drafts: dict[Task, Drafted], begin: Callable[[Connection], bool]
 ) -> bool:
     """`begin` writes what belongs in the same transaction, and cancels the commit by returning False."""
-    runtime = service.bundles.runtime
-    made_by = {"created_by": caller.name, "runtime": runtime, "software_version": version("waferscreen")}
     with service.metrics.stage("store"), service.database.writing() as connection:
         if not begin(connection):
             return False
         lot_ids = lock_lots(connection, product, {task.key.lot_key for task in drafts})
         bases = zip(drafts, load_bases(connection, product, [task.key for task in drafts]), strict=True)
-        redrafted = _draft_each(service, {task: basis for task, basis in bases if _is_stale(drafts[task], basis)})
-        changed = {task: draft for task, draft in (drafts | redrafted).items() if _is_change(task, draft)}
-        written = dict(_write(connection, lot_ids[task.key.lot_key], task, changed[task], made_by) for task in changed)
+        stale = {task: now for task, now in bases if _state(now) != _state(drafts[task].bases)}
+        changed = [
+            (lot_ids[task.key.lot_key], revised)
+            for task, drafted in (drafts | _draft_each(service, stale)).items()
+            for revised in drafted.revised
+            if _is_change(revised)
+        ]
+        runtime = service.bundles.runtime
+        written = dict(append_revision(connection, caller, runtime, lot_id, revised) for lot_id, revised in changed)
         publish(connection, written)
-    for draft in changed.values():
-        service.metrics.observe(product, draft.summary)
+    for _, revised in changed:
+        service.metrics.observe(product, revised.draft.summary)
     service.metrics.turned_bad(product, sum(written.values()))
     return True
 
 
-def _draft_each(service: Service, bases: dict[Task, Basis]) -> dict[Task, Draft]:
-    def draft(task: Task) -> Draft:
-        method, arrived = task.method_for(bases[task].previous), task.arrival.wafer if task.arrival else None
+def _draft_each(service: Service, bases: dict[Task, list[Basis]]) -> dict[Task, Drafted]:
+    def revise(task: Task, basis: Basis, change: Change) -> Revised:
+        method = task.method
+        if basis.previous and (method is None or (basis.pieces and task.cause != "rescore")):
+            method = Method(basis.previous.model, basis.previous.recipe)
+        assert method is not None
         model, recipe = service.bundles.load(method.model), method.recipe.recipe
-        return draft_revision(service.measurements, model, recipe, bases[task], arrived, service.metrics.stage)
+        draft = draft_revision(service.measurements, model, recipe, basis, change, service.metrics.stage)
+        return Revised(draft, task.cause, method, task.arrival.position if task.arrival else None)
+
+    def draft(task: Task) -> Drafted:
+        if task.arrival:
+            found = list(changes(service.measurements, task.arrival, bases[task]))
+        else:
+            own = (basis for basis in bases[task] if basis.key == task.key and basis.pieces)
+            found = [(basis, _stored_change(task, basis)) for basis in own]
+        return Drafted(bases[task], [revise(task, basis, change) for basis, change in found])
 
     return dict(zip(bases, in_parallel(draft, bases), strict=True))
 
 
-def _is_stale(draft: Draft, basis: Basis) -> bool:
-    return (basis.next_number, basis.zpat_positions) != (draft.basis.next_number, draft.basis.zpat_positions)
+def _stored_change(task: Task, basis: Basis) -> Change:
+    pieces = tuple(piece for piece in basis.pieces if piece.submission_id != task.withdrawn)
+    return Change(task.cause, pieces, lifted=task.lifted)
 
 
-def _is_change(task: Task, draft: Draft) -> bool:
-    previous = draft.basis.previous
-    if previous is None or task.arrival:
+def _state(bases: Sequence[Basis]) -> list[object]:
+    return [(basis.key, basis.next_number, basis.zpat_positions, basis.released) for basis in bases]
+
+
+def _is_change(revised: Revised) -> bool:
+    draft, previous = revised.draft, revised.draft.basis.previous
+    if previous is None or draft.pieces != previous.pieces or revised.method != Method(previous.model, previous.recipe):
         return True
-    same_method = task.method_for(previous) == Method(previous.model, previous.recipe)
-    return not (same_method and previous.results.select(_VERDICT).equals(draft.results.select(_VERDICT)))
-
-
-def _write(connection: Connection, lot_id: int, task: Task, draft: Draft, made_by: dict[str, str]) -> tuple[int, int]:
-    """The wafer's id, and how many dies on its issued map have turned bad."""
-    previous, number, product, at = draft.basis.previous, draft.basis.next_number, task.method.model.product, now()
-    made = load_dispositions(connection, previous.wafer_id, number) if previous else []
-    shipping = draft.shipping(made)
-    standing = {"revision": number, "status": shipping.status, "shipped": int(shipping.ships.sum()), "scored_at": at}
-    if previous:
-        wafer_id = previous.wafer_id
-        update_rows(connection, wafers, standing, id=wafer_id)
-        turned_bad = count_turned_bad(connection, wafer_id, previous.shipping(made).ships, shipping.ships)
-    else:
-        new = {"lot_id": lot_id, "product": product, "received_at": at, "sequence": 0}
-        wafer_id, turned_bad = insert_row(connection, wafers, **task.key._asdict(), **standing, **new), 0
-    _append_revision(connection, wafer_id, task, draft, made_by)
-    results = draft.results.drop_columns("ships").append_column("ships", [shipping.ships])
-    replace_dies(connection, wafer_id, product, at, results)
-    return wafer_id, turned_bad
-
-
-def _append_revision(connection: Connection, wafer_id: int, task: Task, draft: Draft, made_by: dict[str, str]) -> None:
-    method, summary = task.method_for(draft.basis.previous), draft.summary.model_dump(mode="json")
-    piece_count = len(draft.basis.previous.pieces) if draft.basis.previous else 0
-    if arrival := task.arrival:
-        piece_count += 1
-        origin = {"submission_id": arrival.submission_id, "position": arrival.position}
-        insert_row(connection, pieces, wafer_id=wafer_id, number=piece_count, **origin)
-    revision = {
-        "wafer_id": wafer_id,
-        "number": draft.basis.next_number,
-        "cause": task.cause,
-        "model_id": method.model.id,
-        "recipe_id": method.recipe.id,
-        "piece_count": piece_count,
-        "holds_since": draft.holds_since,
-        "located": draft.located,
-        "summary": summary,
-        "setup": asdict(draft.setup),
-        "zpat_positions": draft.basis.zpat_positions,
-        "results": encode_results(draft.results),
-    }
-    figures = {name: summary[name] for name in (*COUNTS, "threshold", "target_yield")}
-    insert_row(connection, revisions, **revision, **figures, **made_by)
+    causes = [sorted(hold.cause for hold in summary.holds) for summary in (draft.summary, previous.summary)]
+    return causes[0] != causes[1] or not previous.results.select(_VERDICT).equals(draft.results.select(_VERDICT))

@@ -1,22 +1,39 @@
 """Works out a wafer's next revision. Nothing here touches the database."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from waferscreen.attempts.history import History
+from waferscreen.attempts.log import AttemptLog
+from waferscreen.results.wafers import Cause
+from waferscreen.screening.die_rows import find_rows, in_rows, with_columns, with_fingerprints, withdrawn_rows
+from waferscreen.screening.holds import Hold
 from waferscreen.screening.recipe import Recipe
-from waferscreen.screening.result_table import decided, result_table
-from waferscreen.screening.screen import StageTimer, screen
+from waferscreen.screening.result_table import integers, judged_table
+from waferscreen.screening.retests import screen_history
+from waferscreen.screening.screen import StageTimer
 from waferscreen.screening.shipping import Disposition, Shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
-from waferscreen.store.history import Basis, Piece
-from waferscreen.store.measurements import Measurements, continued
-from waferscreen_model.errors import InputError
+from waferscreen.store.history import Basis, Piece, Revision
+from waferscreen.store.measurements import Measurements
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.wafer import Mask, Setup, Wafer
+from waferscreen_model.wafer import ABSENT, Mask, Setup
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """Why a wafer is revised, and what it has afterwards."""
+
+    cause: Cause
+    pieces: tuple[Piece, ...]
+    log: AttemptLog | None = None
+    """The rows of `pieces`, where the last has just arrived."""
+    lifted: Collection[str] = ()
+    """The causes of the holds that a withdrawal ends, unless they are found again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +41,8 @@ class Draft:
     """A revision that is not stored yet."""
 
     basis: Basis
+    pieces: tuple[Piece, ...]
+    unique_part_ids: bool
     summary: WaferSummary
     setup: Setup
     located: bool
@@ -39,60 +58,70 @@ def draft_revision(
     model: Model,
     recipe: Recipe,
     basis: Basis,
-    arrived: Wafer | None = None,
+    change: Change,
     stage: StageTimer = nullcontext,
 ) -> Draft:
-    """Screen what is stored of a wafer together with what has `arrived`. One of the two must be there."""
-    previous = basis.previous
-    if previous:
-        with stage("merge"):
-            wafer, tested = _merged(measurements.merged(previous), arrived, previous.pieces[0])
-    else:
-        assert arrived is not None
-        wafer, tested = arrived, np.ones(len(arrived), bool)
-    result = screen(model, recipe, wafer, stage)
+    previous, number = basis.previous, basis.next_number
+    if previous and not change.pieces:
+        return _withdrawn(basis, previous)
+    unique = bool(recipe.unique_part_ids or (previous and previous.unique_part_ids))
+    with stage("merge"):
+        history = History.of(change.log or measurements.log(change.pieces), unique, recipe.time_zone)
+    result = screen_history(model, recipe, history, stage)
+    result = replace(result, dies=replace(result.dies, lot_key=basis.key.lot_key, wf_key=basis.key.wf_key))
     if basis.zpat_positions is not None:
         result = result.with_zpat(basis.zpat_positions)
-    results = _with_test_history(result_table(result), basis, tested)
-    holds_since = basis.next_number
-    if previous and not tested.any() and all(hold in previous.summary.holds for hold in result.holds):
-        holds_since = previous.holds_since
-    return Draft(basis, result.summary, wafer.setup, bool(wafer.located.all()), results, holds_since)
+    results = with_fingerprints(judged_table(result), history, unique)
+    tested_in, same_as, holds_since = (
+        np.full(len(results), number, np.int32),
+        pa.nulls(len(results), pa.int32()),
+        number,
+    )
+    if previous:
+        rows, same_as = find_rows(previous.results, history, unique)
+        results, tested_in = in_rows(results, rows, previous.results), np.full(len(same_as), number, np.int32)
+        tested = _changed(previous.results, results, change.cause)
+        tested[rows] |= _newly_tested(history, change)
+        tested_in[~tested] = integers(previous.results, "tested_in")[~tested[: len(previous.results)]]
+        if not tested.any() and all(hold in previous.summary.holds for hold in result.holds):
+            holds_since = previous.holds_since
+        if not (basis.released and holds_since == number):
+            result = replace(result, holds=(*result.holds, *_lasting_holds(previous, change, result.holds)))
+    results = with_columns(results, {"tested_in": pa.array(tested_in), "same_as": same_as})
+    dies = history.latest
+    return Draft(
+        basis, change.pieces, unique, result.summary, dies.setup, bool(dies.located.all()), results, holds_since
+    )
 
 
-def _merged(stored: Wafer, arrived: Wafer | None, first: Piece) -> tuple[Wafer, Mask]:
-    """The whole wafer, and which of its dies have been tested since the previous revision."""
-    if arrived is None:
-        return stored, np.zeros(len(stored), bool)
-    _check_same_program(stored, arrived)
-    merged = continued(stored, arrived, first)
-    return merged, _newly_tested(stored, merged)
+def _changed(before: pa.Table, after: pa.Table, cause: Cause) -> Mask:
+    """The rows that are new, have gained or lost an attempt, or have come into doubt."""
+    count, attempts = len(before), integers(before, "attempts")
+    changed = np.ones(len(after), np.bool_)
+    # The first format did not count attempts.
+    changed[:count] = np.where(
+        attempts == ABSENT, cause == "withdrawal", attempts != integers(after, "attempts")[:count]
+    )
+    changed[:count] |= after["in_doubt"].to_numpy()[:count] & ~before["in_doubt"].to_numpy()
+    return changed
 
 
-def _check_same_program(stored: Wafer, later: Wafer) -> None:
-    """One shared test is enough: a reprobe of failing dies may stop after the first few."""
-    if later.tests and stored.tests and set(later.tests).isdisjoint(stored.tests):
-        raise InputError(f"{later.name} is already stored, with none of this file's tests; check the test program.")
+def _newly_tested(history: History, change: Change) -> Mask:
+    """The dies that have results from the piece that has just arrived, and from no earlier one."""
+    sources = history.log.sources
+    arrived = sources[len(sources) - len(change.pieces[-1].sources) :] if change.log else ()
+    return history.dies_with(history.fullest >= len(history.log.rows) - sum(source.rows for source in arrived))
 
 
-def _newly_tested(stored: Wafer, merged: Wafer) -> Mask:
-    """By content, so that a full file after a partial one is no retest of the dies that both hold."""
-    count, columns = len(stored), dict(zip(stored.tests, stored.values.T, strict=True))
-    tested = np.ones(len(merged), bool)
-    tested[:count] = merged.passed[:count] != stored.passed
-    for test, after in zip(merged.tests, merged.values[:count].T, strict=True):
-        before = columns.get(test, np.float32("nan"))
-        tested[:count] |= (after != before) & ~(np.isnan(after) & np.isnan(before))
-    return tested
+def _lasting_holds(previous: Revision, change: Change, found: Sequence[Hold]) -> list[Hold]:
+    """A hold lasts until a release or a rescore, even if later dies hide its cause."""
+    ended = {*change.lifted, *(hold.cause for hold in found)}
+    lasting = (hold for hold in previous.summary.holds if hold.cause not in ended and not hold.until_more_dies)
+    # No rescore looks at the other wafer of the name, so only a release ends that hold.
+    return [hold.since(previous.number) for hold in lasting if change.cause != "rescore" or hold.cause == "same_name"]
 
 
-def _with_test_history(results: pa.Table, basis: Basis, tested: Mask) -> pa.Table:
-    tested_in = np.full(len(results), basis.next_number, np.int32)
-    screened_before = np.zeros(len(results), bool)
-    if basis.previous:
-        before = basis.previous.results
-        retested = tested[: len(before)]
-        tested_in[: len(before)] = np.where(retested, basis.next_number, before["tested_in"].to_numpy())
-        screened_before[: len(before)] = before["screened_before"].to_numpy() | (retested & decided(before, "screen"))
-    results = results.append_column("screened_before", pa.array(screened_before))
-    return results.append_column("tested_in", pa.array(tested_in))
+def _withdrawn(basis: Basis, previous: Revision) -> Draft:
+    tested_in = pa.array(np.full(len(previous.results), basis.next_number, np.int32))
+    results = with_columns(withdrawn_rows(previous.results), {"tested_in": tested_in})
+    return Draft(basis, (), False, previous.summary.without_dies(), previous.setup, False, results, basis.next_number)

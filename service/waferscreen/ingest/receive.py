@@ -6,29 +6,27 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.commit import Arrival, Task, commit, draft_all
-from waferscreen.ingest.draft import Draft
+from waferscreen.ingest.arrival import arrivals
+from waferscreen.ingest.commit import Drafted, Task, commit, draft_all
 from waferscreen.readers.containers import Upload, inflated
-from waferscreen.readers.merging import merge_key
 from waferscreen.readers.options import UPLOAD_LIMITS, ReadOptions
-from waferscreen.readers.reading import estimate_bytes, read
+from waferscreen.readers.reading import Reading, estimate_bytes
 from waferscreen.runtime.admission import release_memory
 from waferscreen.runtime.service import Service
 from waferscreen.store.database import Connection
-from waferscreen.store.files import flush_to_disk
-from waferscreen.store.history import StoredFile, WaferKey
+from waferscreen.store.deletion import lock_files
+from waferscreen.store.files import Files, flush_to_disk
+from waferscreen.store.history import Piece, StoredFile
 from waferscreen.store.measurements import stored_options
 from waferscreen.store.products import Method, current_method
 from waferscreen.store.rows import find_row, insert_new, insert_row
-from waferscreen.store.tables import submission_files, submissions
-from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import Wafer
+from waferscreen.store.tables import submission_files, submissions, withdrawals
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -50,6 +48,7 @@ class Hints(BaseModel):
 
     lot_key: str = Field(default="", description="For files that name no lot.")
     wf_key: str = Field(default="", description="For files that name no wafer.")
+    sublot: str = Field(default="", description="For files that name no sublot.")
     decimal: Literal[".", ","] | None = Field(default=None, description="For a table that could be read both ways.")
 
 
@@ -62,17 +61,25 @@ class Submitted:
 def submit(
     service: Service, caller: Caller, product: str, received: Sequence[Received], hints: Hints | None = None
 ) -> Submitted:
-    """A repeat stores nothing. `reply.get_receipt` gives the results either way."""
+    """A repeat only stores its files again. `reply.get_receipt` gives the results either way."""
     caller.require("submit lots", product)
     with service.database.reading() as connection:
         method = current_method(connection, product)
     options = replace(method.recipe.recipe.read_options(), limits=UPLOAD_LIMITS, **dict(hints or Hints()))
     # This refuses what unpacks past the limits, so it comes before anything else is unpacked.
     needed_bytes = estimate_bytes([one.upload for one in received], options)
-    submission = _Submission(_identity(product, received, options), product, received, options, caller)
+    identity = _identity(product, received, options)
     with service.database.reading() as connection:
-        if find_row(connection, submissions, id=submission.id):
-            return Submitted(submission.id, is_new=False)
+        # What was withdrawn can be sent again, as a submission of its own.
+        while find_row(connection, withdrawals, submission_id=identity):
+            identity = _digest(identity)
+        is_repeat = find_row(connection, submissions, id=identity) is not None
+        known = [one for one in received if find_row(connection, submission_files, sha256=one.file.sha256)]
+    for one in known:  # The stored copy may be damaged, and the lot may need it.
+        service.files.put(one.path, one.file.sha256)
+    if is_repeat:
+        return Submitted(identity, is_new=False)
+    submission = _Submission(identity, product, received, options, caller, service.files)
     with service.admission.work(needed_bytes), ThreadPoolExecutor(1) as disk:
         # The disk works while the lot is scored; nothing is kept until the lot is known to be sound.
         flushes = disk.map(flush_to_disk, [one.path for one in received])
@@ -91,36 +98,37 @@ class _Submission:
     received: Sequence[Received]
     options: ReadOptions
     caller: Caller
+    files: Files
 
     def record(self, connection: Connection) -> bool:
         """False if the same lot, sent at the same time, was stored first."""
         row = {"id": self.id, "product": self.product, "read_options": stored_options(self.options)}
         if not insert_new(connection, submissions, **row, created_by=self.caller.name):
             return False
+        lock_files(connection, to_delete=False)
         for position, one in enumerate(self.received):
             insert_row(connection, submission_files, submission_id=self.id, position=position, **asdict(one.file))
+            if not self.files.has(one.file.sha256):  # `prune` has just taken an old lot that had the same file.
+                self.files.put(one.path, one.file.sha256)
         audit.record(connection, self.caller, "lot.submit", self.product, submission_id=self.id)
         return True
 
-    def task(self, position: int, wafer: Wafer, method: Method) -> Task:
-        if "\0" in wafer.lot_key + wafer.wf_key:
-            raise InputError(f"The id of lot {wafer.lot_key!r} or of its wafer {wafer.wf_key!r} holds a NUL character.")
-        population = "" if merge_key(wafer, self.options.unique_part_ids) else f"{self.id}-{position}"
-        key = WaferKey(wafer.lot_key, wafer.wf_key, population)
-        return Task(key, "submission", method, Arrival(self.id, position, wafer))
 
-
-def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> dict[Task, Draft]:
+def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> dict[Task, Drafted]:
+    files = tuple(one.file for one in submission.received)
     with service.metrics.stage("read"):
-        lot = read([one.upload for one in submission.received], submission.options)
+        reading = Reading([one.upload for one in submission.received], submission.options)
+        arrived = arrivals(reading, Piece(0, submission.id, (), stored_options(submission.options), files))
     release_memory(size_bytes)
-    tasks = [submission.task(position, wafer, method) for position, wafer in enumerate(lot)]
-    return draft_all(service, submission.product, tasks)
+    return draft_all(service, submission.product, [Task(one.key, "submission", method, one) for one in arrived])
 
 
 def _identity(product: str, received: Sequence[Received], options: ReadOptions) -> str:
     """The same content, read the same way, for the same product, is the same submission."""
-    facts: list[Any] = [product, [_content_sha256(one) for one in received], stored_options(options)]
+    return _digest([product, [_content_sha256(one) for one in received], stored_options(options)])
+
+
+def _digest(facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -36,7 +36,8 @@ def close_lot(service: Service, caller: Caller, lot_id: int) -> list[WaferReceip
     with service.database.writing() as connection:
         product = find_lot(connection, caller, "decide", lot_id).product
         lock_lot(connection, lot_id)
-        tables = (load_revision(connection, wafer.id).results for wafer in find_rows(connection, wafers, lot_id=lot_id))
+        revisions = (load_revision(connection, wafer.id) for wafer in find_rows(connection, wafers, lot_id=lot_id))
+        tables = (revision.results.take(revision.standing) for revision in revisions if revision.pieces)
         positions = zpat_positions(find_recipe(connection, product=product).recipe, tables)
         update_rows(connection, lots, {"zpat_positions": positions}, id=lot_id)
     receipts = _revise(service, caller, product, "lot closed", lot_id=lot_id)
@@ -56,7 +57,8 @@ def _revise(service: Service, caller: Caller, product: str, cause: Cause, **chos
         audit.record(connection, caller, action, product, wafer_ids=[row.id for row in rows])
         return True
 
-    tasks = [Task(WaferKey(row.lot_key, row.wf_key, row.population), cause, method) for row in rows]
+    keys = (WaferKey(row.lot_key, row.wf_key, row.population) for row in rows)
+    tasks = [Task(key, cause, method if cause == "rescore" else None) for key in keys]
     with service.admission.work(0):
         commit(service, caller, product, draft_all(service, product, tasks), begin)
     with service.database.reading() as connection:

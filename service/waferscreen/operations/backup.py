@@ -12,7 +12,7 @@ from pathlib import Path
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.errors import ConflictError, UnavailableError
+from waferscreen.errors import ConflictError, DamagedError, UnavailableError
 from waferscreen.runtime.service import Service
 from waferscreen.store import tables
 from waferscreen.store.database import Connection
@@ -106,7 +106,7 @@ def _copy_files(source: Files, target: Files, sha256s: Sequence[str], scratch: P
         try:
             with source.fetch(sha256) as path:
                 copy = shutil.copyfile(path, scratch / sha256)
-        except UnavailableError:
+        except (DamagedError, UnavailableError):
             damaged.append(sha256)
         else:
             target.put(copy, sha256)
@@ -115,6 +115,6 @@ def _copy_files(source: Files, target: Files, sha256s: Sequence[str], scratch: P
 
 
 def _is_sound(files: Files, sha256: str) -> bool:
-    with suppress(UnavailableError), files.fetch(sha256):
+    with suppress(DamagedError, UnavailableError), files.fetch(sha256):
         return True
     return False

@@ -7,14 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from waferscreen.ingest.draft import draft_revision
+from waferscreen.errors import ConflictError
+from waferscreen.ingest.draft import Change, draft_revision
 from waferscreen.results.wafers import WaferState
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import decided
-from waferscreen.screening.shipping import Shipping
+from waferscreen.screening.shipping import WITHDRAWN, Shipping
 from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store.bundles import Bundles
-from waferscreen.store.history import Basis
+from waferscreen.store.history import Basis, WaferKey
 from waferscreen.store.measurements import Measurements
 from waferscreen.store.products import StoredModel
 from waferscreen_model.errors import InputError
@@ -42,10 +43,13 @@ class Comparison:
 
 def compare(bundles: Bundles, measurements: Measurements, case: Case) -> Comparison | str:
     """The engineers' dispositions stand on both sides, as after a rescore. A wafer that is refused gives the reason."""
-    state, basis = case.state, Basis(case.state.revision, case.zpat_positions)
+    state, record = case.state, case.state.record
+    basis = Basis(WaferKey(record.lot_key, record.wf_key, ""), state.revision, case.zpat_positions)
     try:
-        draft = draft_revision(measurements, bundles.load(case.model), case.recipe, basis)
-    except InputError as error:  # Old wafers may be from a test program that the candidate does not know.
+        draft = draft_revision(
+            measurements, bundles.load(case.model), case.recipe, basis, Change("rescore", basis.pieces)
+        )
+    except (InputError, ConflictError) as error:  # A test program that the candidate does not know; a damaged file.
         return str(error)
     shipping = draft.shipping(state.dispositions)
     return Comparison(
@@ -60,7 +64,7 @@ def _counts(results: pa.Table, shipping: Shipping, failure_rows: Sequence[int]) 
     return {
         "wafers": 1,
         "wafers held": int(shipping.status == "hold"),
-        "dies": len(results),
+        "dies": int((~decided(results, WITHDRAWN)).sum()),
         "dies screened": int(screened.sum()),
         "dies unscored": int(decided(results, "unscored").sum()),
         "dies that ship": int(shipping.ships.sum()),
@@ -71,9 +75,10 @@ def _counts(results: pa.Table, shipping: Shipping, failure_rows: Sequence[int]) 
 
 def _changes(state: WaferState, replayed: pa.Table, shipping: Shipping) -> pa.Table:
     stored = state.table
+    replayed, ships = replayed.slice(0, len(stored)), shipping.ships[: len(stored)]
     columns = {name: stored[name] for name in ("wafer_id", "die_row", *_IDS)}
     columns |= {f"stored_{name}": stored[name] for name in (*_COMPARED, "ships", "wafer_status")}
     columns |= {name: replayed[name] for name in _COMPARED}
-    columns |= {"ships": shipping.ships, "wafer_status": pa.repeat(shipping.status, len(stored))}
+    columns |= {"ships": ships, "wafer_status": pa.repeat(shipping.status, len(stored))}
     redecided = pc.not_equal(stored["decision"], replayed["decision"]).to_numpy()
-    return pa.table(columns).filter(redecided | (state.shipping.ships != shipping.ships))
+    return pa.table(columns).filter(redecided | (state.shipping.ships != ships))

@@ -16,27 +16,30 @@ import numpy as np
 import pyarrow as pa
 
 from waferscreen.access.callers import Caller
+from waferscreen.attempts.history import History
 from waferscreen.errors import NotFoundError, UnavailableError
-from waferscreen.ingest.draft import draft_revision
 from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.tables import write_table
 from waferscreen.records import Record, Signed
-from waferscreen.results.failures import Failure
+from waferscreen.results.failures import Failure, WithdrawnFailure, withdrawn_failures_of_die
 from waferscreen.results.maps import IssuedMap
-from waferscreen.results.wafers import RevisionRecord, WaferState, find_wafer, list_revisions, load_state
+from waferscreen.results.reproduction import screen_again
+from waferscreen.results.wafers import RevisionRecord, WaferState, get_state, list_revisions
 from waferscreen.runtime.service import Service
 from waferscreen.runtime.settings import MEGABYTE
-from waferscreen.screening.shipping import Disposition
+from waferscreen.screening.result_table import shipped_table
+from waferscreen.screening.shipping import Disposition, what_ships
 from waferscreen.store.bundles import Bundles
 from waferscreen.store.database import Row
 from waferscreen.store.failures import failures_of_die
-from waferscreen.store.history import Basis, Piece, Revision, StoredFile
+from waferscreen.store.history import Piece, StoredFile
 from waferscreen.store.measurements import Measurements
 from waferscreen.store.rows import find_row, find_rows
 from waferscreen.store.search import DieFilter, find_dies
 from waferscreen.store.tables import activations, issued_maps, submissions
 from waferscreen_model.bundle.runtime import RuntimeName
 from waferscreen_model.errors import InputError
+from waferscreen_model.wafer import Indices
 
 # Another processor may round the networks' sums differently.
 _SCORE_TOLERANCE = 1e-3
@@ -62,6 +65,7 @@ class Reproduction(Record):
     decision: str
     score: float | None
     reason: str | None
+    ships: bool
     matches: bool
 
 
@@ -77,6 +81,7 @@ class Dossier(Record):
     inputs: list[Input]
     dispositions: list[Disposition]
     failures: list[Failure]
+    withdrawn_failures: list[WithdrawnFailure]
     issued_maps: list[DossierMap]
 
 
@@ -126,17 +131,20 @@ class _Export:
         with self.service.database.reading() as connection:
             activated = self._so_far(find_rows(connection, activations, model_id=revision.model.id))
             confirmed = self._so_far(failures_of_die(connection, self.die.wafer_id, self.die.row))
+            withdrawn = withdrawn_failures_of_die(connection, self.die.wafer_id, self.die.row)
             issued = self._so_far(find_rows(connection, issued_maps, wafer_id=self.die.wafer_id))
+        stood = [one.failure for one in withdrawn if one.failure.created_at <= self.as_of < one.created_at]
         dossier = Dossier(
             as_of=self.as_of,
             product=state.record.product,
             die=result,
-            reproduced=self._reproduce(revision, result),
+            reproduced=self._reproduce(state, result),
             revisions=history,
             model_activations=list(map(Signed.of, activated)),
-            inputs=[self._input(number, piece) for number, piece in enumerate(revision.pieces, 1)],
+            inputs=list(map(self._input, revision.pieces)),
             dispositions=[made for made in state.dispositions if made.die_row in (None, self.die.row)],
-            failures=list(map(Failure.of, confirmed)),
+            failures=[*stood, *map(Failure.of, confirmed)],
+            withdrawn_failures=[one for one in withdrawn if one.created_at <= self.as_of],
             issued_maps=list(map(self._map, issued)),
         )
         (self.folder / "recipe.json").write_bytes(revision.recipe.recipe.model_dump_json(indent=1).encode())
@@ -144,35 +152,42 @@ class _Export:
         return dossier
 
     def _state(self, caller: Caller, number: int) -> WaferState:
-        with self.service.database.reading() as connection:
-            state = load_state(connection, find_wafer(connection, caller, "read results", self.die.wafer_id), number)
-        if not 0 <= self.die.row < len(state.revision.results):
+        state = get_state(self.service, caller, self.die.wafer_id, number)
+        if self.die.row not in state.revision.standing:
             raise NotFoundError(f"Wafer {state.record.id} had no die in row {self.die.row} at {self.as_of}.")
         return replace(state, dispositions=[made for made in state.dispositions if made.created_at <= self.as_of])
 
-    def _reproduce(self, revision: Revision, stored: dict[str, Any]) -> Reproduction:
+    def _reproduce(self, state: WaferState, stored: dict[str, Any]) -> Reproduction:
         """From the original files and on the original runtime. Nothing that a cache holds counts as evidence."""
-        files, scratch = self.service.files, self.folder.parent
+        revision, files, scratch = state.revision, self.service.files, self.folder.parent
         bundles = Bundles(files, scratch / "models", cast(RuntimeName, revision.runtime))
         measurements = Measurements(files, scratch / "cache", self.service.settings.cache_mb * MEGABYTE)
-        basis = Basis(revision, revision.zpat_positions)
         model = bundles.load(revision.model)
-        draft = draft_revision(measurements, model, revision.recipe.recipe, basis)
+        results = screen_again(measurements, model, revision)
         bundles.folder(revision.model).rename(self.folder / "model")
-        wafer = measurements.merged(revision)
-        units = [wafer.specs[test].unit if test in wafer.specs else "" for test in wafer.tests]
-        values = pa.array(wafer.values[self.die.row], from_pandas=True)
-        write_table(pa.table({"test": wafer.tests, "value": values, "unit": units}), self.folder / "measurements.csv")
-        again = draft.results.slice(self.die.row, 1).to_pylist()[0]
+        self._write_measurements(*measurements.history(revision))
+        shipping = what_ships(results, bool(revision.summary.holds), revision.holds_since, state.dispositions)
+        again = shipped_table(results, shipping).slice(self.die.row, 1).to_pylist()[0]
         scores = (again["score"] or 0, stored["score"] or 0)
         close = math.isclose(*scores, rel_tol=_SCORE_TOLERANCE, abs_tol=_SCORE_TOLERANCE)
-        matches = close and again["decision"] == stored["decision"]
+        matches = close and all(again[name] == stored[name] for name in ("decision", "ships"))
         versions = {"software_version": version("waferscreen"), "model_format": model.manifest.format_version}
         return Reproduction.model_validate(again | versions | {"matches": matches})
 
-    def _input(self, number: int, piece: Piece) -> Input:
+    def _write_measurements(self, history: History, rows: Indices) -> None:
+        """The last attempt's results, and then a column for each earlier attempt, oldest first."""
+        attempts = history.wafer(np.flatnonzero(rows[history.die] == self.die.row))
+        *earlier, last = (pa.array(values, from_pandas=True) for values in attempts.values)
+        units = [attempts.specs[test].unit if test in attempts.specs else "" for test in attempts.tests]
+        columns = {"test": attempts.tests, "value": last, "unit": units}
+        columns |= {f"attempt_{number}": values for number, values in enumerate(earlier, 1)}
+        write_table(pa.table(columns), self.folder / "measurements.csv")
+
+    def _input(self, piece: Piece) -> Input:
         (self.folder / "inputs").mkdir(exist_ok=True)
-        paths = {f"inputs/{number:03}.{at:03}-{file_stem(one.name)}": one for at, one in enumerate(piece.files, 1)}
+        paths = {
+            f"inputs/{piece.number:03}.{at:03}-{file_stem(one.name)}": one for at, one in enumerate(piece.files, 1)
+        }
         for path, file in paths.items():
             with self.service.files.fetch(file.sha256) as source:
                 shutil.copyfile(source, self.folder / path)

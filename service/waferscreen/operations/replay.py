@@ -52,7 +52,7 @@ def replay(
         find_product(connection, product)
         model = stored_model(connection, product, version) if version else current_method(connection, product).model
         recipe = candidate.recipe or find_recipe(connection, product=product).recipe
-        lots = chosen_lots(connection, choice)
+        lots = chosen_lots(connection, choice, lambda wafer: wafer.status != "withdrawn")
     if not lots:
         raise NotFoundError(f"Product {product} has no stored lot in that period.")
     service.bundles.load(model).threshold(recipe.target_yield)
@@ -87,7 +87,7 @@ def _cases(
         confirmed, positions = failed_dies(connection, lot_id=lot.id), lot.zpat_positions
     # Only a closed lot has Z-PAT positions. They are found again if the candidate has another limit for them.
     if positions is not None and states[0].revision.recipe.recipe.limits.zpat_share != recipe.limits.zpat_share:
-        positions = zpat_positions(recipe, (state.revision.results for state in states))
+        positions = zpat_positions(recipe, (state.standing_table for state in states))
     return [
         Case(state, [die.die_row for die in confirmed if die.wafer_id == state.record.id], model, recipe, positions)
         for state in states

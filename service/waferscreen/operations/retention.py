@@ -9,7 +9,7 @@ from waferscreen.access.callers import Caller
 from waferscreen.runtime.service import Service
 from waferscreen.store.changes import lock_lot
 from waferscreen.store.database import Row
-from waferscreen.store.deletion import delete_lot, lots_unused_since
+from waferscreen.store.deletion import delete_lot, lock_files, lots_unused_since, unused_files
 from waferscreen.store.products import find_product
 
 
@@ -41,7 +41,9 @@ def _delete_lot(service: Service, caller: Caller, lot: Row, retention: Retention
             return False
         unused = delete_lot(connection, lot.id)
         audit.record(connection, caller, "lot.delete", lot.product, lot_key=lot.lot_key, files=sorted(unused))
-        # Before the commit: after it, the same lot could be sent again and lose the file that it had just stored.
-        for sha256 in unused:
+    # Only after the commit, so that no row is left without its file. The same file may have been sent again since.
+    with service.database.writing() as connection:
+        lock_files(connection, to_delete=True)
+        for sha256 in unused_files(connection, unused):
             service.files.delete(sha256)
     return True

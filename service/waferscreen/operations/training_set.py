@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import WITHHELD
@@ -10,6 +10,7 @@ from waferscreen.store.failures import failed_dies
 from waferscreen.store.history import load_revision
 from waferscreen.store.lots import LotChoice, chosen_lots
 from waferscreen.store.products import Method, current_method
+from waferscreen_model.names import name_key
 from waferscreen_model.wafer import Wafer
 
 
@@ -21,7 +22,7 @@ class StoredTrainingSet:
     lots: Sequence[Sequence[int]]
     """The ids of their wafers, but for the held and the scrapped."""
     failure_rows: Mapping[int, Sequence[int]]
-    """By wafer, in any of the product's lots, but for the held and the scrapped."""
+    """By wafer, its rows of `stored_wafer`. In any of the product's lots, but for the held and the scrapped."""
     failures_withheld: int
 
     @property
@@ -30,14 +31,15 @@ class StoredTrainingSet:
 
 
 def find_training_set(service: Service, choice: LotChoice, but_lots: Sequence[str] = ()) -> StoredTrainingSet:
+    left_out = set(map(name_key, but_lots))
     with service.database.reading() as connection:
         method = current_method(connection, choice.product)
-        lots = chosen_lots(connection, choice, lambda one: one.status not in WITHHELD and one.lot_key not in but_lots)
+        lots = chosen_lots(connection, choice, lambda one: one.status not in WITHHELD and one.lot_match not in left_out)
         dies = failed_dies(connection, product=choice.product)
-    rows: dict[int, list[int]] = {}
-    for die in dies:
-        if die.status not in WITHHELD:
-            rows.setdefault(die.wafer_id, []).append(die.die_row)
+        rows = {
+            wafer_id: load_revision(connection, wafer_id).standing.searchsorted([die.die_row for die in own]).tolist()
+            for wafer_id, own in groupby((die for die in dies if die.status not in WITHHELD), lambda die: die.wafer_id)
+        }
     return StoredTrainingSet(method, lots, rows, sum(die.status in WITHHELD for die in dies))
 
 

@@ -1,6 +1,5 @@
 """The maps that tell a prober or an assembly house which dies to pick: SINF and SEMI E142."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 
 from waferscreen.readers.dies import one_line
 from waferscreen.screening.recipe import MapStyle, Side
-from waferscreen.screening.result_table import integers
+from waferscreen.screening.result_table import decided, integers
+from waferscreen.screening.shipping import WITHDRAWN
 from waferscreen_model.errors import InputError, LimitError
 from waferscreen_model.wafer import ABSENT, Indices, Ints, Mask, Setup
 
@@ -43,6 +43,8 @@ class WaferMap:
     def of(cls, product: str, results: pa.Table, ships: Mask, setup: Setup, revision: int) -> Self:
         """From one wafer's result table."""
         lot_key, wf_key = (results[name][0].as_py() for name in ("lot_key", "wf_key"))
+        standing = ~decided(results, WITHDRAWN)
+        results, ships = results.select(["die_x", "die_y", "hard_bin", "decision"]).filter(standing), ships[standing]
         x, y, hard_bin = (integers(results, name) for name in ("die_x", "die_y", "hard_bin"))
         return cls(product, lot_key, wf_key, x, y, ships, results["decision"].to_numpy(), hard_bin, setup, revision)
 
@@ -128,19 +130,6 @@ def e142(wafer: WaferMap, style: MapStyle = DEFAULT_STYLE) -> bytes:
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"
-
-
-def hold_notice(product: str, lot_key: str, wf_key: str, revision: int, reasons: Sequence[str]) -> bytes:
-    """What stands in for the maps of a held wafer."""
-    lines = [
-        "HOLD: do not ink, dice or ship this wafer. It gets a map once an engineer releases it.",
-        f"Product: {product}",
-        f"Lot: {lot_key}",
-        f"Wafer: {wf_key}",
-        f"Revision: {revision}",
-        *(f"Reason: {reason}" for reason in reasons),
-    ]
-    return "".join(f"{one_line(line)}\n" for line in lines).encode()
 
 
 def _from_edge(coordinates: Ints, ascending: bool) -> Indices:

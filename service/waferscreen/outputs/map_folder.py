@@ -8,8 +8,10 @@ from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.inkmaps import WaferMap
 from waferscreen.outputs.wafer_files import INK_MAPS, MAP_FORMATS, Format, map_bytes, map_formats, replace_files
 from waferscreen.readers.dies import one_line
-from waferscreen.screening.result_table import result_table
+from waferscreen.screening.result_table import judged_table
+from waferscreen.screening.shipping import what_ships
 from waferscreen.screening.wafer_result import WaferResult
+from waferscreen_model.names import name_key
 
 
 def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
@@ -18,6 +20,8 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
     seen: Counter[str] = Counter()
     for result in results:
         keys = [result.dies.lot_key, result.dies.wf_key]
+        if seen[file_stem(*keys).lower()] and result.dies.sublot:
+            keys.append(name_key(result.dies.sublot))
         # Wafers without ids share their keys, and some file systems ignore case.
         seen[name := file_stem(*keys).lower()] += 1
         stem = file_stem(*keys, str(seen[name])) if seen[name] > 1 else file_stem(*keys)
@@ -29,11 +33,13 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
 
 
 def _files(result: WaferResult) -> dict[Format, bytes]:
-    wafer = WaferMap.of(result.manifest.product, result_table(result), result.ships, result.dies.setup, revision=1)
-    reasons = [hold.message for hold in result.holds]
-    kinds = map_formats(bool(reasons) or result.recipe.advisory_only, bool(result.dies.located.all()))
-    # A notice says HOLD, so a wafer that is withheld only by an advisory recipe gets none.
-    return {kind: map_bytes(kind, wafer, result.recipe.maps, reasons) for kind in kinds if reasons or kind != "notice"}
+    judged, recipe = judged_table(result), result.recipe
+    shipping = what_ships(judged, bool(result.holds))
+    wafer = WaferMap.of(result.manifest.product, judged, shipping.cleared, result.dies.setup, revision=1)
+    kinds = map_formats(bool(result.holds) or recipe.advisory_only, bool(result.dies.located.all()))
+    # An advisory wafer gets a notice only if it has findings to tell.
+    wanted = (kind for kind in kinds if result.holds or kind != "notice")
+    return {kind: map_bytes(kind, wafer, recipe.maps, shipping.status, result.summary) for kind in wanted}
 
 
 def _why_no_ink_map(result: WaferResult) -> str:

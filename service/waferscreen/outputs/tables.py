@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -19,6 +20,7 @@ from waferscreen.readers.tables.columnar import NOTES_KEY, Notes
 from waferscreen.readers.tables.columns import DIE_ROLES
 from waferscreen.screening.result_table import id_columns
 from waferscreen_model.errors import InputError
+from waferscreen_model.names import name_key
 from waferscreen_model.wafer import Wafer
 
 
@@ -51,23 +53,56 @@ def write_die_table(wafers: Sequence[Wafer], path: Path) -> tuple[int, int]:
     table_kind(path)
     tests: dict[str, None] = {}
     notes: dict[bytes, Notes] = {}
-    dies, any_aborted = 0, False
+    sublots: dict[tuple[str, str], set[str]] = {}
+    dies, any_aborted, clocks = 0, False, set[bool]()
     for wafer in wafers:
         dies += len(wafer)
         tests |= dict.fromkeys(wafer.tests)
         any_aborted |= bool(wafer.aborted.any())
+        clocks |= set(np.unique(wafer.local_time[~np.isnan(wafer.tested_at)]).tolist())
+        sublots.setdefault((name_key(wafer.lot_key), name_key(wafer.wf_key)), set()).add(wafer.sublot)
         note = Notes([], wafer.setup, specs_to_json(wafer.specs))
-        notes.setdefault(msgspec.json.encode(note), note).wafers.append((wafer.lot_key, wafer.wf_key))
+        notes.setdefault(msgspec.json.encode(note), note).wafers.append((wafer.lot_key, wafer.wf_key, wafer.sublot))
     if clashes := tests.keys() & DIE_ROLES:
         raise InputError(f"The test {min(clashes)!r} has the name of an id column; rename it.")
-    schema = _die_table(wafers[0].take(np.arange(0)), tests, any_aborted).schema
+    layout = _Layout(tuple(tests), any_aborted, any(len(names) > 1 for names in sublots.values()), clocks)
+    for note in () if layout.with_sublots else notes.values():
+        note.wafers = [names[:2] for names in note.wafers]
+    schema = _die_table(wafers[0].take(np.arange(0)), layout).schema
     metadata = {NOTES_KEY: msgspec.json.encode(list(notes.values()))}
-    _write(path, schema.with_metadata(metadata), (_die_table(wafer, tests, any_aborted) for wafer in wafers))
+    _write(path, schema.with_metadata(metadata), (_die_table(wafer, layout) for wafer in wafers))
     return dies, len(tests)
 
 
-def _die_table(wafer: Wafer, tests: Iterable[str], with_aborted: bool) -> pa.Table:
-    columns = id_columns(wafer) | ({"aborted": pa.array(wafer.aborted)} if with_aborted else {})
+@dataclass(frozen=True)
+class _Layout:
+    tests: tuple[str, ...]
+    with_aborted: bool
+    with_sublots: bool
+    """Only where they tell wafers apart."""
+    clocks: set[bool]
+    """The values of `Wafer.local_time` that occur."""
+
+
+def _times(wafer: Wafer, clocks: set[bool]) -> pa.Array:
+    """A local time is written without a zone. One column can hold both kinds only as text."""
+    microseconds = np.round(np.nan_to_num(wafer.tested_at) * 1e6).astype(np.int64)
+    local, zoned = (
+        pa.array(microseconds, pa.timestamp("us", zone), np.isnan(wafer.tested_at)) for zone in (None, "UTC")
+    )
+    if len(clocks) > 1:
+        return pc.if_else(wafer.local_time, local.cast(pa.string()), zoned.cast(pa.string()))
+    return local if True in clocks else zoned
+
+
+def _die_table(wafer: Wafer, layout: _Layout) -> pa.Table:
+    ids = id_columns(wafer) | {
+        "tested_at": _times(wafer, layout.clocks),
+        "passed": pa.array(wafer.passed, mask=~wafer.has_verdict),
+        "aborted": pa.array(wafer.aborted),
+    }
+    wanted = {"aborted": layout.with_aborted, "sublot": layout.with_sublots}
+    columns, tests = {name: ids[name] for name in DIE_ROLES if wanted.get(name, True)}, layout.tests
     results = {
         test: pa.array(values, from_pandas=True) for test, values in zip(wafer.tests, wafer.values.T, strict=True)
     }

@@ -8,9 +8,9 @@ from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.records import Signed
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
-from waferscreen.store.database import Connection
-from waferscreen.store.products import find_models, find_product, find_recipe
-from waferscreen.store.rows import find_row, find_rows, insert_row, update_rows
+from waferscreen.store.database import Connection, Row
+from waferscreen.store.products import find_models, find_product, find_recipe, stored_recipe
+from waferscreen.store.rows import find_rows, insert_row, update_rows
 from waferscreen.store.tables import products, recipes
 from waferscreen_model.errors import InputError
 
@@ -26,7 +26,7 @@ def list_recipes(service: Service, caller: Caller, product: str) -> list[RecipeV
     caller.require("read results", product)
     with service.database.reading() as connection:
         find_product(connection, product)
-        return [RecipeVersion.of(row) for row in reversed(find_rows(connection, recipes, product=product))]
+        return [_version(row) for row in reversed(find_rows(connection, recipes, product=product))]
 
 
 def set_recipe(service: Service, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
@@ -50,7 +50,7 @@ def revise_recipe(connection: Connection, caller: Caller, product: str, recipe: 
     """The product must be locked. An unchanged recipe makes no new version."""
     current = find_recipe(connection, product=product)
     if current.recipe == recipe:
-        return RecipeVersion.of(find_row(connection, recipes, id=current.id))
+        return _version(*find_rows(connection, recipes, id=current.id))
     return append_recipe(connection, caller, product, current.version + 1, recipe)
 
 
@@ -59,4 +59,8 @@ def append_recipe(connection: Connection, caller: Caller, product: str, version:
     recipe_id = insert_row(connection, recipes, **values, created_by=caller.name)
     update_rows(connection, products, {"recipe_version": version}, name=product)
     audit.record(connection, caller, "recipe.set", product, version=version)
-    return RecipeVersion.of(find_row(connection, recipes, id=recipe_id))
+    return _version(*find_rows(connection, recipes, id=recipe_id))
+
+
+def _version(row: Row) -> RecipeVersion:
+    return RecipeVersion.of(row, recipe=stored_recipe(row))

@@ -1,13 +1,13 @@
-"""What every reader does once it has the rows' ids: sort them into wafers and drop superseded tests."""
+"""What every reader does once it has the rows' ids: sort them into wafers."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from waferscreen.readers.merging import deciding_rows, die_keys
 from waferscreen.readers.options import ReadOptions, check_limit
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Indices, Ints, Mask, Wafer
@@ -18,9 +18,15 @@ LARGEST_RESULT = float(np.finfo(np.float32).max)
 _LONGEST_NAME = 1000
 
 
+class Names(NamedTuple):
+    lot_key: str
+    wf_key: str
+    sublot: str
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
-    """One wafer, still without its tests, and the rows of the file that its dies come from."""
+    """One wafer, still without its tests, and the rows of the file that its attempts come from."""
 
     wafer: Wafer
     rows: Indices
@@ -38,15 +44,11 @@ def rows_by_code(codes: Indices) -> list[Indices]:
     return sorted(np.split(order, np.flatnonzero(np.diff(codes[order])) + 1), key=lambda rows: int(rows[0]))
 
 
-def group(dies: Wafer, rows: Indices, lot_key: str, wf_key: str, options: ReadOptions) -> Group:
-    """The wafer that `rows` of the file's `dies` make up, each die by its last test."""
-    wafer = replace(dies.take(rows), lot_key=lot_key or options.lot_key, wf_key=wf_key or options.wf_key)
-    check_names((wafer.lot_key, wafer.wf_key), "lot or wafer id", longest=255)
-    positions = wafer.die_x.astype(np.int64) << 32 | wafer.die_y.view(np.uint32)
-    if not options.unique_part_ids and np.diff(np.sort(positions[wafer.located])).all():  # no retests, as is usual
-        return Group(wafer, rows)
-    deciding = deciding_rows(die_keys(wafer, options.unique_part_ids), wafer.tested_at)
-    return Group(wafer.take(deciding), rows[deciding])
+def group(dies: Wafer, rows: Indices, names: Names, options: ReadOptions) -> Group:
+    """The wafer that `rows` of the file's `dies` make up."""
+    names = Names(names.lot_key or options.lot_key, names.wf_key or options.wf_key, names.sublot or options.sublot)
+    check_names(names, "lot or wafer id", longest=255)
+    return Group(replace(dies.take(rows), **names._asdict()), rows)
 
 
 def check_names(names: Iterable[str], what: str, longest: int = _LONGEST_NAME) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from waferscreen.readers.containers import CutShortError
-from waferscreen.readers.dies import check_names, tidy_name
+from waferscreen.readers.dies import Names, check_names, tidy_name
 from waferscreen.readers.options import Limits, ReadOptions, check_limit
 from waferscreen.readers.specs import JsonSpec, specs_from_json
 from waferscreen.readers.tables.columns import Columns
@@ -51,6 +51,7 @@ class JsonLot(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """A lot's tests, and its wafers' dies."""
 
     lot_key: str | int | None = None
+    sublot: str | int | None = None
     tests: list[_Name]
     wafers: list[JsonWafer]
     specs: dict[str, JsonSpec] = {}
@@ -112,8 +113,8 @@ def _id_sheet(lot: _Lot, dies: list[_Die]) -> Sheet:
         wafer = int(np.searchsorted(starts, row, side="right")) - 1
         return f"wafers[{wafer}].dies[{row - starts[wafer]}]"
 
-    lot_key = "" if lot.lot_key is None else tidy_name(str(lot.lot_key))
-    return Sheet(table.schema, len(dies), lambda at: table.select(at).columns, place, lot_key=lot_key, setup=lot.setup)
+    names = Names(*("" if name is None else tidy_name(str(name)) for name in (lot.lot_key, None, lot.sublot)))
+    return Sheet(table.schema, len(dies), lambda at: table.select(at).columns, place, wafer=names, setup=lot.setup)
 
 
 def _as_text(cells: list[Any]) -> pa.Array:

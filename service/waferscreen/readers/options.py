@@ -73,12 +73,15 @@ class ReadOptions:
     """From a column's name in the file to what it holds: one of `columns.ROLES`."""
     good_bins: tuple[int, ...] = (1,)
     """The bins that pass, for dies that have no verdict."""
-    unique_part_ids: bool = False
-    """Whether a part id names one physical part, so that its retests can be merged."""
+    unique_part_ids: bool | None = None
+    """Whether a part id names one physical part, so that its retests can be merged. None if nobody has said."""
+    time_zone: str | None = None
+    """Of the testers' clocks."""
     decimal: DecimalMark | None = None
     lot_key: str = ""
-    """Used, like `wf_key`, where the file names none."""
+    """Used, like `wf_key` and `sublot`, where the file names none."""
     wf_key: str = ""
+    sublot: str = ""
     needs_tests: bool = True
     """False for a plain list of dies."""
     limits: Limits = Limits()

@@ -1,16 +1,19 @@
-"""Reads files and folders of any known format as wafers, with their retests merged."""
+"""Reads files and folders of any known format, and sorts their rows into wafers."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from waferscreen.attempts.history import History
+from waferscreen.attempts.identity import fingerprints
+from waferscreen.attempts.log import AttemptLog, joined, wafer_key
+from waferscreen.attempts.sublots import sort_into_wafers
 from waferscreen.readers.containers import Unwrapper, Upload, errors_named, is_clutter
 from waferscreen.readers.formats import FORMATS
 from waferscreen.readers.json_lot import read_json
-from waferscreen.readers.merging import merge, merge_key
 from waferscreen.readers.options import GIB, Limits, ReadOptions, check_limit
 from waferscreen.readers.stdf.reader import read_stdf
 from waferscreen.readers.tables.columns import check_mapping
@@ -21,47 +24,66 @@ from waferscreen_model.wafer import Wafer
 
 _DEFAULTS = ReadOptions()
 
+Place = tuple[int, int]
+"""A file's number, and that of a wafer in it."""
+Places = dict[Place, bool]
+"""Where one wafer's rows are, and whether they are ambiguous."""
 
-class _DecodedFiles:
+
+class Reading:
     """Checks all the files at once. Those that do not fit in `memory_bytes` are decoded again when needed."""
 
-    def __init__(self, uploads: Sequence[Upload], options: ReadOptions, memory_bytes: int) -> None:
-        self._uploads, self._options = uploads, options
+    def __init__(self, paths: Iterable[Path | Upload], options: ReadOptions, memory_bytes: int = 2 * GIB) -> None:
+        check_mapping(options.columns)
+        self._uploads, self._options = list_uploads(paths), options
         self._kept: dict[int, list[Wafer]] = {}
         self._latest: dict[int, list[Wafer]] = {}
         self._lock = threading.Lock()
-        self.pieces: dict[object, list[tuple[int, int]]] = {}
-        """For each wafer, the files that hold its pieces, and their places in those files."""
-        outlines: dict[object, Wafer] = {}
-        unwrapper, tally = Unwrapper(FORMATS, options.limits), _Tally(options.limits)
-        for file, upload in enumerate(uploads):
-            wafers = _decode(upload, unwrapper, options, tally)
-            if not file or 4 * tally.cells <= memory_bytes:
+        self.outlines: dict[Place, Wafer] = {}
+        """Each wafer of each file, without its rows."""
+        self.by_name: dict[object, list[Place]] = {}
+        """Under its `wafer_key`, or under its place if it has none."""
+        totals: dict[object, tuple[int, AttemptLog]] = {}
+        for file, wafers in enumerate(decode(self._uploads, options)):
+            memory_bytes -= sum(wafer.values.nbytes for wafer in wafers)
+            if not file or memory_bytes >= 0:
                 self._kept[file] = wafers
             for index, wafer in enumerate(wafers):
-                key = merge_key(wafer, options.unique_part_ids) or (file, index)
-                self.pieces.setdefault(key, []).append((file, index))
-                # Merging the pieces without their dies finds now whatever would keep them from merging later.
-                outline = wafer.take(np.arange(0))
-                with errors_named(upload.name):
-                    outlines[key] = merge([outlines[key], outline]) if key in outlines else outline
-                    if len(self.pieces[key]) > 1:
-                        dies = tally.dies_of[wafer.lot_key, wafer.wf_key]
-                        check_limit(dies * len(outlines[key].tests), options.limits.cells, "results once merged")
+                key = wafer_key(wafer, options.unique_part_ids) or (file, index)
+                self.by_name.setdefault(key, []).append((file, index))
+                self.outlines[file, index] = wafer.take(np.arange(0))
+                # Joining the pieces without their rows finds now whatever would keep them from joining later.
+                rows, outline = len(wafer), AttemptLog.of(self.outlines[file, index])
+                if key in totals:
+                    with errors_named(self._uploads[file].name):
+                        rows, outline = rows + totals[key][0], joined([totals[key][1], outline])
+                        check_limit(rows * len(outline.rows.tests), options.limits.cells, "results once merged")
+                totals[key] = rows, AttemptLog.of(outline.rows)
 
-    def merged(self, key: object) -> Wafer:
-        return merge([self._file(file)[at] for file, at in self.pieces[key]], self._options.unique_part_ids)
-
-    def _file(self, file: int) -> list[Wafer]:
+    def rows(self, place: Place) -> Wafer:
+        file, index = place
         if file in self._kept:
-            return self._kept[file]
+            return self._kept[file][index]
         with self._lock:
             if file not in self._latest:
-                limits = self._options.limits
-                self._latest = {
-                    file: _decode(self._uploads[file], Unwrapper(FORMATS, limits), self._options, _Tally(limits))
-                }
-            return self._latest[file]
+                self._latest = {file: next(decode([self._uploads[file]], self._options))}
+            return self._latest[file][index]
+
+    def wafers(self) -> list[Places]:
+        return [wafer for places in self.by_name.values() for wafer in self._told_apart(places)]
+
+    def history(self, wafer: Places) -> History:
+        log = joined([AttemptLog.of(self.rows(place), ambiguous) for place, ambiguous in wafer.items()])
+        return History.of(log, bool(self._options.unique_part_ids), self._options.time_zone)
+
+    def latest(self, wafers: Sequence[Places]) -> LazyWafers:
+        return LazyWafers(wafers, lambda wafer: self.history(wafer).latest)
+
+    def _told_apart(self, places: list[Place]) -> list[Places]:
+        if len({self.outlines[place].sublot for place in places} - {""}) < 2:
+            return [dict.fromkeys(places, False)]
+        wafers = sort_into_wafers([], [self.rows(place) for place in places])
+        return [{places[at]: log.sources[0].ambiguous for at, log in wafer.items()} for wafer in wafers]
 
 
 class _Tally:
@@ -70,12 +92,9 @@ class _Tally:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self.dies = self.cells = self.pieces = 0
-        self.dies_of: dict[tuple[str, str], int] = {}
 
     def add(self, wafers: Iterable[Wafer]) -> None:
         for wafer in wafers:
-            key = wafer.lot_key, wafer.wf_key
-            self.dies_of[key] = self.dies_of.get(key, 0) + len(wafer)
             self.dies, self.cells, self.pieces = self.dies + len(wafer), self.cells + wafer.values.size, self.pieces + 1
         check_limit(self.dies, self._limits.dies, "dies")
         check_limit(self.cells, self._limits.cells, "results (dies times tests)")
@@ -83,10 +102,22 @@ class _Tally:
 
 
 def read(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS, memory_bytes: int = 2 * GIB) -> LazyWafers:
-    """Read files and folders, in the order given. The content decides each file's format."""
-    check_mapping(options.columns)
-    files = _DecodedFiles(list_uploads(paths), options, memory_bytes)
-    return LazyWafers(list(files.pieces), files.merged)
+    """Read files and folders, in the order given, with each die by its last attempt."""
+    reading = Reading(paths, options, memory_bytes)
+    return reading.latest(reading.wafers())
+
+
+def decode(uploads: Iterable[Upload], options: ReadOptions) -> Iterator[list[Wafer]]:
+    """Each file's wafers, with a row for each attempt. The content decides the format."""
+    unwrapper, tally = Unwrapper(FORMATS, options.limits), _Tally(options.limits)
+    for upload in uploads:
+        wafers = []
+        for body in unwrapper.bodies(upload):
+            with errors_named(body.name):
+                found = FORMATS[body.kind].read(body, options)
+                tally.add(found)
+            wafers += found
+        yield wafers
 
 
 def estimate_bytes(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS) -> int:
@@ -103,7 +134,8 @@ def warm_up() -> None:
     part = b"\2\0\5\x0a\1\1" + b"\x0c\0\x0f\x0a\1\0\0\0\1\1" + bytes(6) + b"\3\0\5\x14\1\1\0"
     read_stdf(np.array(bytearray(b"\2\0\0\x0a\2\4" + part + b"\0\0\1\x14")), _DEFAULTS)
     read_json(b'{"tests": ["a"], "wafers": [{"dies": [{"values": [1]}]}]}', _DEFAULTS)
-    read_delimited(b"lot_key,die_x,die_y,passed,a\nL,1,1,true,1.5\n", _DEFAULTS)
+    [retested] = read_delimited(b"lot,wafer,x,y,passed,a\nL,1,1,1,true,1.5\nL,1,1,1,true,2.5\n", _DEFAULTS)
+    fingerprints(History.of(AttemptLog.of(retested)).latest)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -126,13 +158,3 @@ def list_uploads(paths: Iterable[Path | Upload]) -> list[Upload]:
         else:
             raise InputError(f"{path}: no such file or folder.")
     return uploads
-
-
-def _decode(upload: Upload, unwrapper: Unwrapper, options: ReadOptions, tally: _Tally) -> list[Wafer]:
-    wafers = []
-    for body in unwrapper.bodies(upload):
-        with errors_named(body.name):
-            found = FORMATS[body.kind].read(body, options)
-            tally.add(found)
-        wafers += found
-    return wafers

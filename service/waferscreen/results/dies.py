@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from waferscreen.access.callers import Caller
 from waferscreen.records import Page, Record
-from waferscreen.results.failures import Failure
+from waferscreen.results.failures import Failure, WithdrawnFailure, withdrawn_failures_of_die
 from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
 from waferscreen.runtime.service import Service
-from waferscreen.screening.result_table import integers
-from waferscreen.screening.shipping import Disposition, Status
+from waferscreen.screening.result_table import decided, integers
+from waferscreen.screening.shipping import WITHDRAWN, Disposition, Status
 from waferscreen.store.failures import failures_of_die
 from waferscreen.store.paging import Paging, cursor_at
 from waferscreen.store.search import DieFilter, Place, find_dies
@@ -50,8 +50,13 @@ class ScreenedDie(DieResult):
 
     top_measured: list[float | None]
     top_expected: list[float | None]
+    sublot: str | None
+    attempts: int | None
+    """How often it was tested. Null in the first database format."""
     screened_before: bool
     """An earlier test of this die was screened, so it ships only if released."""
+    in_doubt: bool
+    """Its pass may hide a fail, so it ships only if released. `reason` says what else would settle it."""
 
 
 class StoredDie(DieResult):
@@ -66,10 +71,11 @@ class DieDetail(Record):
     die: ScreenedDie
     neighbours: list[ScreenedDie]
     history: list[StoredDie]
-    """Its result in each revision that has it, oldest first."""
+    """Its result in each revision that has it, oldest first. One whose table was dropped gives no score."""
     dispositions: list[Disposition]
     """Its own and its wafer's."""
     failures: list[Failure]
+    withdrawn_failures: list[WithdrawnFailure]
 
 
 def list_dies(service: Service, caller: Caller, wanted: DieFilter, paging: Paging) -> Page[StoredDie]:
@@ -100,6 +106,7 @@ def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDet
         states = (load_state(connection, state.record, number) for number in range(1, state.revision.number + 1))
         history = [_as_stored(one, row) for one in states if row < len(one.table)]
         confirmed = failures_of_die(connection, wafer_id, row)
+        withdrawn = withdrawn_failures_of_die(connection, wafer_id, row)
     die, *neighbours = state.table.take([row, *_neighbours(state.table, row)]).to_pylist()
     return DieDetail(
         wafer=state.record,
@@ -108,6 +115,7 @@ def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDet
         history=history,
         dispositions=[made for made in state.dispositions if made.die_row in (None, row)],
         failures=[Failure.of(failure) for failure in confirmed],
+        withdrawn_failures=withdrawn,
     )
 
 
@@ -130,7 +138,7 @@ def _as_stored(state: WaferState, row: int) -> StoredDie:
 def _neighbours(results: pa.Table, row: int) -> list[int]:
     """The nearest tested dies, which under sampled probing are not the adjacent ones."""
     x, y = integers(results, "die_x"), integers(results, "die_y")
-    located = np.flatnonzero((x != ABSENT) & (y != ABSENT))
+    located = np.flatnonzero((x != ABSENT) & (y != ABSENT) & ~decided(results, WITHDRAWN))
     if row not in located:
         return []
     distance = np.hypot(x[located] - float(x[row]), y[located] - float(y[row]))

@@ -100,11 +100,13 @@ class Inspection:
         revision = self.state.revision
         return {**dict(_tests_of(self.model)), "revision": revision.number, "model_version": revision.model.version}
 
-    def check_scored(self, row: int) -> None:
+    def scored_die(self, row: int) -> int:
+        """The die's place in `wafer`, which lacks the withdrawn rows."""
         self.state.check_row(row)
         results = self.state.revision.results
         if not results["score"][row].is_valid:
             raise ConflictError(f"The die's decision is `{results['decision'][row]}`, so it has no score to explain.")
+        return int(self.state.revision.standing.searchsorted(row))
 
 
 @contextmanager
@@ -119,9 +121,9 @@ def explain_die(
     service: Service, caller: Caller, wafer_id: int, row: int, revision: int | None = None
 ) -> DieExplanation:
     with inspect(service, caller, wafer_id, revision) as stored:
-        stored.check_scored(row)
-        found = stored.model.explain(stored.examined, row)
-        percentile = _percentile(stored.examined.wafer, row)
+        die = stored.scored_die(row)
+        found = stored.model.explain(stored.examined, die)
+        percentile = _percentile(stored.examined.wafer, die)
     return DieExplanation(
         **stored.common_fields(),
         score=found.score,
@@ -140,8 +142,8 @@ def reconstruct_die(
     service: Service, caller: Caller, wafer_id: int, row: int, revision: int | None = None
 ) -> DieReconstruction:
     with inspect(service, caller, wafer_id, revision) as stored:
-        stored.check_scored(row)
-        found = stored.model.reconstruct(stored.examined, row)
+        die = stored.scored_die(row)
+        found = stored.model.reconstruct(stored.examined, die)
     return DieReconstruction(
         **stored.common_fields(),
         profile=found.programs,
@@ -165,7 +167,7 @@ def values_of_test(
             raise NotFoundError(f"{wafer.name} has no test {test}.")
         spec = wafer.specs.get(test, Spec())
         low, high = _numbers(np.array([spec.low, spec.high]))
-        values = _numbers(wafer.values[:, wafer.tests.index(test)])
+        values = _numbers(stored.state.revision.by_row(wafer.values[:, wafer.tests.index(test)], np.nan))
     return TestValues(test=test, unit=spec.unit, low=low, high=high, values=values)
 
 

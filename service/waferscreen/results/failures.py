@@ -8,20 +8,21 @@ from pydantic import Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
+from waferscreen.errors import ConflictError, NotFoundError
 from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import UPLOAD_LIMITS
 from waferscreen.readers.reading import estimate_bytes, read
-from waferscreen.records import Comment, Page, Record, Signed, StrictRecord
-from waferscreen.results.wafers import find_wafer, load_state
+from waferscreen.records import Comment, Page, Record, Signed, StrictRecord, Withdrawal, WithdrawalRequest
+from waferscreen.results.wafers import find_wafer, load_state, lock_wafer
 from waferscreen.runtime.service import Service
 from waferscreen.store.changes import count_turned_bad
 from waferscreen.store.database import Connection
-from waferscreen.store.failures import failure_page
+from waferscreen.store.failures import failure_page, failures_of_die
 from waferscreen.store.paging import Paging
 from waferscreen.store.products import find_product, find_recipe
-from waferscreen.store.rows import insert_new
+from waferscreen.store.rows import delete_rows, find_rows, insert_new, insert_row
 from waferscreen.store.search import DieFilter, find_dies
-from waferscreen.store.tables import failures
+from waferscreen.store.tables import failures, withdrawn_failures
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
@@ -49,6 +50,10 @@ class Failure(Signed):
     comment: str
 
 
+class WithdrawnFailure(Withdrawal):
+    failure: Failure
+
+
 class Recorded(Record):
     recorded: int
     already_known: int
@@ -74,6 +79,28 @@ def record_failures(
                 die = _the_die(connection, wanted)
                 rows.setdefault(die["wafer_id"], []).append(die["die_row"])
     return _record(service, caller, rows, report)
+
+
+def withdraw_failure(
+    service: Service, caller: Caller, wafer_id: int, row: int, failure_id: int, request: WithdrawalRequest
+) -> WithdrawnFailure:
+    """It leaves the lists and the training set, and stays on record with the withdrawal. Doing so twice acts once."""
+    with service.database.writing() as connection:
+        product = lock_wafer(connection, caller, "decide", wafer_id).record.product
+        for found in (one for one in failures_of_die(connection, wafer_id, row) if one.id == failure_id):
+            facts = {"wafer_id": wafer_id, "die_row": row, "comment": request.comment}
+            failure = Failure.of(found).model_dump(mode="json")
+            insert_row(connection, withdrawn_failures, **facts, failure=failure, created_by=caller.name)
+            delete_rows(connection, failures, id=failure_id)
+            audit.record(connection, caller, "failure.withdraw", product, **facts, failure_id=failure_id)
+        for withdrawn in reversed(withdrawn_failures_of_die(connection, wafer_id, row)):
+            if withdrawn.failure.id == failure_id:
+                return withdrawn
+    raise NotFoundError(f"The die in row {row} of wafer {wafer_id} has no confirmed failure {failure_id}.")
+
+
+def withdrawn_failures_of_die(connection: Connection, wafer_id: int, row: int) -> list[WithdrawnFailure]:
+    return list(map(WithdrawnFailure.of, find_rows(connection, withdrawn_failures, wafer_id=wafer_id, die_row=row)))
 
 
 def list_failures(service: Service, caller: Caller, product: str, paging: Paging) -> Page[Failure]:
@@ -114,6 +141,8 @@ def _record(service: Service, caller: Caller, rows: dict[int, list[int]], report
             product, sound = state.record.product, state.shipping.ships
             for row in sorted(rows[wafer_id]):
                 state.check_row(row)
+                if row not in state.revision.standing:
+                    raise ConflictError(f"The tests of the die in row {row} were withdrawn; send its file again first.")
                 die = {"wafer_id": wafer_id, "die_row": row, "revision": state.revision.number, **dict(report)}
                 if insert_new(connection, failures, **die, created_by=caller.name):
                     audit.record(connection, caller, "die.failure", product, **die)

@@ -73,17 +73,17 @@ def _issue(service: Service, caller: Caller, wafer_id: int, kind: Format) -> Waf
 def _file(state: WaferState, kind: Format) -> WaferFile:
     wafer, revision = state.record, state.revision
     if kind not in MAP_FORMATS:
-        return WaferFile(wafer, kind, table_bytes(state.table, kind))
+        return WaferFile(wafer, kind, table_bytes(state.standing_table, kind))
     if kind not in map_formats(bool(wafer.withheld), wafer.located):
         raise ConflictError(_why_none(wafer, kind))
     wafer_map = WaferMap.of(wafer.product, revision.results, state.shipping.cleared, revision.setup, wafer.revision)
-    return WaferFile(wafer, kind, map_bytes(kind, wafer_map, revision.recipe.recipe.maps, wafer.withheld))
+    return WaferFile(wafer, kind, map_bytes(kind, wafer_map, revision.recipe.recipe.maps, wafer.status, wafer.summary))
 
 
 def _why_none(wafer: WaferRecord, kind: Format) -> str:
     name = f"Wafer {wafer.wf_key} of lot {wafer.lot_key}"
     if kind == "notice":
         return f"{name} is not held, so it has no hold notice."
-    if kind in INK_MAPS and wafer.withheld:
+    if (kind in INK_MAPS and wafer.withheld) or wafer.status == "withdrawn":
         return f"{name} has no ink map. {' '.join(wafer.withheld)}"
     return "Not every die has coordinates, so there is no map; take the results as CSV or Parquet."

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from waferscreen.access.callers import Caller
+from waferscreen.errors import DamagedError
 from waferscreen.records import Record
 from waferscreen.results.dies import DieResult
 from waferscreen.results.explaining import inspect
@@ -59,7 +60,7 @@ class SimilarDies(Record):
     """The lot with the closest die first."""
     wafers_searched: int
     wafers_skipped: int
-    """Those that the die's model cannot read: they are from another test program."""
+    """Those that the die's model cannot read: they are from another test program, or their files are damaged."""
     next_cursor: str | None
     """Give it as `cursor` to search older wafers; null after the oldest."""
 
@@ -109,8 +110,8 @@ def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, sear
 
 def _signature(service: Service, caller: Caller, wafer_id: int, row: int) -> tuple[str, Model, Signature]:
     with inspect(service, caller, wafer_id) as stored:
-        stored.check_scored(row)
-        deviation = stored.model.explain(stored.examined, row).deviation
+        die = stored.scored_die(row)
+        deviation = stored.model.explain(stored.examined, die).deviation
     return stored.state.record.product, stored.model, Signature.of(deviation, stored.model.manifest.programs)
 
 
@@ -144,9 +145,9 @@ class _Scan:
             try:
                 measured = self.service.measurements.merged(state.revision)
                 deviations = self.model.deviations(self.model.examine(measured, state.revision.recipe.recipe.approvals))
-            except InputError:
+            except (InputError, DamagedError):
                 return None
-            similarity = self.signature.similarity(deviations) * state.shipping.ships
+            similarity = state.revision.by_row(self.signature.similarity(deviations), 0) * state.shipping.ships
         if wafer.id == self.origin[0]:
             similarity[self.origin[1]] = 0
         rows = np.argsort(-similarity, kind="stable")[: min(self.limit, int((similarity > 0).sum()))]

@@ -1,7 +1,7 @@
 """Stored wafers: where each stands, its results and its history."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
@@ -13,20 +13,23 @@ from pydantic import computed_field
 from waferscreen.access.callers import Caller, Permission
 from waferscreen.errors import NotFoundError
 from waferscreen.outputs.files import file_stem
+from waferscreen.outputs.wafer_files import why_withheld
 from waferscreen.records import Listing, Page, Record, Signed
+from waferscreen.results.reproduction import with_scores
 from waferscreen.runtime.service import Service
+from waferscreen.screening.result_table import shipped_table
 from waferscreen.screening.shipping import Disposition, Shipping, Status
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.store.changes import lock_lot
 from waferscreen.store.database import Connection, Row
-from waferscreen.store.history import Revision, load_revision
+from waferscreen.store.history import SUBLOT, Revision, load_revision
 from waferscreen.store.paging import Paging
 from waferscreen.store.rows import find_rows
 from waferscreen.store.tables import dispositions
 from waferscreen.store.wafers import changed_wafers, revision_rows, wafer_page, wafer_row
 from waferscreen_model.wafer import Setup
 
-Cause = Literal["submission", "rescore", "lot closed"]
+Cause = Literal["submission", "rescore", "lot closed", "withdrawal", "upgrade"]
 
 
 class WaferChange(Record):
@@ -71,7 +74,7 @@ class RevisionRecord(Signed):
     number: int
     cause: Cause
     submission_id: str
-    """The last submission that it includes."""
+    """The last submission that had arrived."""
     model_version: str
     recipe_version: int
     runtime: str
@@ -94,15 +97,16 @@ class WaferState:
 
     @cached_property
     def table(self) -> pa.Table:
-        """The result table as users get it."""
-        results = self.revision.results
-        columns = dict(zip(results.column_names, results.columns, strict=True))
-        del columns["tested_in"]
-        columns["ships"] = self.shipping.ships
-        columns["wafer_status"] = pa.repeat(self.shipping.status, len(results))
-        columns["wafer_id"] = np.full(len(results), self.record.id, np.int32)
-        columns["die_row"] = np.arange(len(results), dtype=np.int32)
-        return pa.table(columns)
+        """The result table, with a row for each die row."""
+        table = shipped_table(self.revision.results, self.shipping)
+        table = table.append_column("wafer_id", [np.full(len(table), self.record.id, np.int32)])
+        return table.append_column("die_row", [np.arange(len(table), dtype=np.int32)])
+
+    @property
+    def standing_table(self) -> pa.Table:
+        """As users get it: without the withdrawn rows."""
+        standing = self.revision.standing
+        return self.table if len(standing) == len(self.table) else self.table.take(standing)
 
     def check_row(self, row: int) -> None:
         if not 0 <= row < len(self.revision.results):
@@ -116,7 +120,12 @@ def get_wafer(service: Service, caller: Caller, wafer_id: int) -> WaferRecord:
 
 def get_state(service: Service, caller: Caller, wafer_id: int, revision: int | None = None) -> WaferState:
     with service.database.reading() as connection:
-        return load_state(connection, find_wafer(connection, caller, "read results", wafer_id), revision)
+        state = load_state(connection, find_wafer(connection, caller, "read results", wafer_id), revision)
+    if state.revision.encoded_verdicts is None:
+        return state
+    with service.admission.inspection():
+        model = service.bundles.load(state.revision.model)
+        return replace(state, revision=with_scores(service.measurements, model, state.revision))
 
 
 def list_wafers(service: Service, caller: Caller, paging: Paging, **equal: str | None) -> Page[WaferRecord]:
@@ -167,10 +176,9 @@ def load_dispositions(connection: Connection, wafer_id: int, up_to_revision: int
 
 def wafer_record(row: Row) -> WaferRecord:
     summary = WaferSummary.model_validate(row.summary)
-    withheld = {"hold": [hold.message for hold in summary.holds], "scrapped": ["The wafer was scrapped."]}.get(
-        row.status, []
-    )
-    if summary.advisory_only:
-        withheld.append("The product's recipe is advisory only.")
-    stem = file_stem(row.lot_key, row.wf_key) + (f"~{row.id}" if row.population else "")
+    withheld = why_withheld(row.status, summary.holds, summary.advisory_only)
+    if row.population.startswith(SUBLOT):
+        stem = file_stem(row.lot_key, row.wf_key, row.population.removeprefix(SUBLOT))
+    else:
+        stem = file_stem(row.lot_key, row.wf_key) + (f"~{row.id}" if row.population else "")
     return WaferRecord.of(row, summary=summary, withheld=withheld, file_stem=stem)

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from waferscreen.records import Record
 from waferscreen.screening.recipe import Recipe, RuleLimits
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.detector.calibration import expected_loss
+from waferscreen_model.detector.scaling import MIN_WAFER_DIES
 from waferscreen_model.rules.drift import Drift
 from waferscreen_model.rules.findings import Findings
 from waferscreen_model.rules.maverick import Excursion, beyond_chance
@@ -18,9 +20,10 @@ from waferscreen_model.rules.stuck import Stuck
 from waferscreen_model.scoring.results import Decision, ProgramChanges, WaferScores
 from waferscreen_model.wafer import Mask, Wafer
 
+DoubtCause = Literal["retest_order", "mixed_programs", "orientation", "unlike_retest", "sublot", "part_ids"]
 HoldCause = Literal[
     "unscored", "no_verdicts", "program_change", "shifted", "region", "site", "site_yield", "stuck", "screen_rate",
-    "yield_limit", "bin_limit",
+    "yield_limit", "bin_limit", "same_name", DoubtCause,
 ]  # fmt: skip
 
 _NAMES_SHOWN = 5
@@ -35,6 +38,13 @@ _MOST_PASSED_OF_REGION = 0.25
 class Hold(Record):
     cause: HoldCause
     message: str
+    until_more_dies: bool = Field(False, description="The wafer is too small to judge, so more dies may end the hold.")
+    found_in: int | None = Field(None, description="The revision that last found it, if this one does not.")
+
+    def since(self, revision: int) -> Self:
+        """The hold as a later revision keeps it."""
+        note = {"found_in": revision, "message": f"Since revision {revision}: {self.message}"}
+        return self if self.found_in else self.model_copy(update=note)
 
 
 def find_holds(
@@ -68,7 +78,8 @@ def _unscored(scores: WaferScores, untested: Mask, recipe: Recipe) -> Iterator[H
         else:
             reason = Counter(scores.reason[unscored & ~untested]).most_common(1)[0][0]
             message += f" The commonest reason: {reason}."
-        yield Hold(cause="unscored", message=message)
+        tested = passed - int(untested.sum()) if recipe.sampled_testing else passed
+        yield Hold(cause="unscored", message=message, until_more_dies=tested < MIN_WAFER_DIES)
 
 
 def _no_verdicts(wafer: Wafer, scores: WaferScores) -> Iterator[Hold]:
@@ -87,7 +98,7 @@ def _program_changes(changes: ProgramChanges, recipe: Recipe) -> Iterator[Hold]:
     }
     for (change, setting), tests in unapproved.items():
         if tests:
-            message = f"{change} tests: {_listed(tests)}. If that is intended, add them to {setting} in the recipe."
+            message = f"{change} tests: {listed(tests)}. If that is intended, add them to {setting} in the recipe."
             yield Hold(cause="program_change", message=message)
 
 
@@ -98,7 +109,7 @@ def _shifted(drift: Drift, tests: Sequence[str], limits: RuleLimits) -> Iterator
     if many or far.any() or (drift.is_broad and limits.shifted_share <= 0.5):
         worst = drift.worst_first((drift.drifted if drift.is_broad else moved) | far)
         names = [f"{tests[test]} by {drift.sigmas[test]:+.1f} sigma" for test in worst]
-        yield Hold(cause="shifted", message=f"The wafer has shifted as a whole from training: {_listed(names)}.")
+        yield Hold(cause="shifted", message=f"The wafer has shifted as a whole from training: {listed(names)}.")
 
 
 def _regions(
@@ -112,13 +123,13 @@ def _regions(
         and np.mean(scores.decision[one.rows] == Decision.PASS) > _MOST_PASSED_OF_REGION
     ]
     if names:
-        yield Hold(cause="region", message=f"Part of the wafer has moved, as on no training wafer: {_listed(names)}.")
+        yield Hold(cause="region", message=f"Part of the wafer has moved, as on no training wafer: {listed(names)}.")
 
 
 def _sites(findings: Findings, tests: Sequence[str], limits: RuleLimits) -> Iterator[Hold]:
     moved = [one for one in findings.moved_sites if abs(one.sigmas) > limits.pattern_sigmas]
     if names := [f"{tests[one.test]} by {one.sigmas:+.1f} sigma on site {one.site}" for one in moved]:
-        yield Hold(cause="site", message=f"A site has moved away from the others: {_listed(names)}.")
+        yield Hold(cause="site", message=f"A site has moved away from the others: {listed(names)}.")
     for weak in findings.weak_sites:
         message = (
             f"The tester's yield is {weak.own_yield:.0%} on site {weak.site} and {weak.others_yield:.0%} on the others."
@@ -133,7 +144,7 @@ def _stuck(stuck: Stuck, tests: Sequence[str]) -> Iterator[Hold]:
             message=f"{stuck.repeats} dies repeat another die's results exactly: the tester may be stuck.",
         )
     elif len(stuck.tests):
-        names = _listed([tests[test] for test in stuck.tests])
+        names = listed([tests[test] for test in stuck.tests])
         yield Hold(cause="stuck", message=f"Tests that vary in training read the same on most dies: {names}.")
 
 
@@ -164,6 +175,6 @@ def _excursion(found: Excursion) -> Hold:
     return Hold(cause="bin_limit", message=message)
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,11 +1,14 @@
 """A product's choices: everything besides the model that decides what ships."""
 
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
+from zoneinfo import available_timezones
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
+from waferscreen.attempts.resemblance import LEAST_RESEMBLANCE
 from waferscreen.readers.options import ReadOptions
 from waferscreen.records import StrictRecord
 from waferscreen_model.errors import InputError
@@ -18,6 +21,13 @@ Side = Literal["up", "right", "down", "left"]
 BadBin = Annotated[int, Field(ge=0x0B, le=0xF0)]
 _Sigmas = Annotated[float, Field(gt=0, le=1000)]
 _Share = Annotated[float, Field(gt=0, le=1)]
+
+
+@cache
+def _known_zone(name: str) -> str:
+    if name not in available_timezones() - {"localtime"}:
+        raise ValueError("it is not a time zone's name, such as Europe/Berlin or UTC")
+    return name
 
 
 class RuleLimits(StrictRecord):
@@ -33,6 +43,9 @@ class RuleLimits(StrictRecord):
     shift_sigmas: _Sigmas = Field(3.2, description="How far a test that was steady in training may move by itself.")
     pattern_sigmas: _Sigmas = Field(4.0, description="How far a region or a site may move on one test.")
     screen_factor: float = Field(3.0, gt=1, le=1000, description="How many times the calibrated rate may be screened.")
+    retest_resemblance: float = Field(
+        LEAST_RESEMBLANCE, ge=0, le=1, description="How often a retest must be nearer its own die than a neighbour."
+    )
 
 
 class MapStyle(StrictRecord):
@@ -65,7 +78,14 @@ class Recipe(StrictRecord):
     approved_rescaled: tuple[str, ...] = Field((), description="The model's tests that may come in another unit.")
     maps: MapStyle = MapStyle()
     good_bins: tuple[int, ...] = Field((1,), min_length=1, description="For files that have bins and no verdicts.")
-    unique_part_ids: bool = Field(False, description="Parts without coordinates merge by their id.")
+    unique_part_ids: bool | None = Field(
+        None, description="Whether parts without coordinates merge by their id. Unset: a lot that repeats one is held."
+    )
+    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = Field(
+        None, description="Of the testers' clocks, such as Asia/Taipei. For STDF and other times that give no zone."
+    )
+    trust_clocks: bool = Field(False, description="Test times order retests even where arrival contradicts them.")
+    retest_programs: tuple[str, ...] = Field((), description="Test programs that may reprobe another's wafer.")
     columns: dict[str, str] = Field({}, description="A file's column name, to the die table's.")
     limits: RuleLimits = RuleLimits()
 
@@ -78,7 +98,7 @@ class Recipe(StrictRecord):
         return Rule(sum({Rule[name.upper()] for name in self.binding}))
 
     def read_options(self) -> ReadOptions:
-        return ReadOptions(columns=self.columns, good_bins=self.good_bins, unique_part_ids=self.unique_part_ids)
+        return ReadOptions(self.columns, self.good_bins, self.unique_part_ids, self.time_zone)
 
 
 def load_recipe(path: Path) -> Recipe:

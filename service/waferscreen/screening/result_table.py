@@ -6,36 +6,49 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from waferscreen.screening.shipping import Shipping, what_ships
 from waferscreen.screening.wafer_result import WaferResult
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.scoring.results import Decision
 from waferscreen_model.wafer import ABSENT, Ints, Mask, Wafer
 
-RESULT_SCHEMA = pa.schema(
-    {
-        "lot_key": pa.string(),
-        "wf_key": pa.string(),
-        "die_x": pa.int32(),
-        "die_y": pa.int32(),
-        "part_id": pa.string(),
-        "site": pa.int32(),
-        "hard_bin": pa.int32(),
-        "soft_bin": pa.int32(),
-        "decision": pa.string(),
-        "score": pa.float64(),
-        "p_value": pa.float64(),
-        "reason": pa.string(),
-        "top_tests": pa.list_(pa.string()),
-        "top_measured": pa.list_(pa.float32()),
-        "top_expected": pa.list_(pa.float32()),
-        "rules": pa.list_(pa.string()),
-        "ships": pa.bool_(),
-        "wafer_status": pa.string(),
-    }
-)
+ID_COLUMNS = ("lot_key", "wf_key", "sublot", "die_x", "die_y", "part_id")
+_FINDINGS = {
+    "lot_key": pa.string(),
+    "wf_key": pa.string(),
+    "die_x": pa.int32(),
+    "die_y": pa.int32(),
+    "part_id": pa.string(),
+    "site": pa.int32(),
+    "hard_bin": pa.int32(),
+    "soft_bin": pa.int32(),
+    "decision": pa.string(),
+    "score": pa.float64(),
+    "p_value": pa.float64(),
+    "reason": pa.string(),
+    "top_tests": pa.list_(pa.string()),
+    "top_measured": pa.list_(pa.float32()),
+    "top_expected": pa.list_(pa.float32()),
+    "rules": pa.list_(pa.string()),
+}
+_HISTORY = {"screened_before": pa.bool_(), "in_doubt": pa.bool_(), "attempts": pa.int32(), "sublot": pa.string()}
+RESULT_SCHEMA = pa.schema(_FINDINGS | {"ships": pa.bool_(), "wafer_status": pa.string()} | _HISTORY)
+JUDGED_SCHEMA = pa.schema(_FINDINGS | {"eligible": pa.bool_()} | _HISTORY)
+"""Before holds and dispositions: what `what_ships` starts from."""
 
 
 def result_table(result: WaferResult) -> pa.Table:
+    """For a wafer that no engineer has decided on."""
+    judged = judged_table(result)
+    return shipped_table(judged, what_ships(judged, bool(result.holds)))
+
+
+def shipped_table(judged: pa.Table, shipping: Shipping) -> pa.Table:
+    outcome = {"ships": shipping.ships, "wafer_status": pa.repeat(shipping.status, len(judged))}
+    return pa.table({name: judged[name] for name in (*_FINDINGS, *_HISTORY)} | outcome, schema=RESULT_SCHEMA)
+
+
+def judged_table(result: WaferResult) -> pa.Table:
     scores, top = result.scores, result.top_tests
     explained = scores.top_tests >= 0
     flagged = result.flags[:, None] & np.array(list(Rule)) > 0
@@ -48,25 +61,25 @@ def result_table(result: WaferResult) -> pa.Table:
         "top_measured": _lists(explained, _numbers(scores.top_measured[explained])),
         "top_expected": _lists(explained, _numbers(scores.top_expected[explained])),
         "rules": _lists(flagged, _texts([rule.labels[0] for rule in Rule]).take(np.nonzero(flagged)[1])),
-        "ships": result.ships,
-        "wafer_status": pa.repeat(result.status, len(result.dies)),
+        "eligible": result.eligible,
+        "screened_before": result.past.screened,
+        "in_doubt": result.past.in_doubt,
+        "attempts": result.past.attempts,
     }
-    return pa.table(columns, schema=RESULT_SCHEMA)
+    return pa.table(columns, schema=JUDGED_SCHEMA)
 
 
 def id_columns(wafer: Wafer) -> dict[str, pa.Array]:
-    microseconds = np.round(np.nan_to_num(wafer.tested_at) * 1e6).astype(np.int64)
     return {
         "lot_key": pa.repeat(wafer.lot_key, len(wafer)),
         "wf_key": pa.repeat(wafer.wf_key, len(wafer)),
+        "sublot": pa.repeat(pa.scalar(wafer.sublot or None, pa.string()), len(wafer)),
         "die_x": _nullable(wafer.die_x),
         "die_y": _nullable(wafer.die_y),
         "part_id": pa.array(wafer.part_id, pa.string(), mask=wafer.part_id == ""),
-        "tested_at": pa.array(microseconds, pa.timestamp("us", "UTC"), mask=np.isnan(wafer.tested_at)),
         "site": _nullable(wafer.site),
         "hard_bin": _nullable(wafer.hard_bin),
         "soft_bin": _nullable(wafer.soft_bin),
-        "passed": pa.array(wafer.passed, mask=~wafer.has_verdict),
     }
 
 

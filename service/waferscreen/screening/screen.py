@@ -1,4 +1,4 @@
-"""Screen a wafer: score it, apply the rules and find the holds. The command, the POST route and replay share this."""
+"""Screen a wafer: score it, apply the rules and find the holds. `retests` does so for its whole history."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from waferscreen.screening.holds import find_holds
 from waferscreen.screening.recipe import Recipe
-from waferscreen.screening.result_table import decided, integers, result_table
-from waferscreen.screening.wafer_result import WaferResult, ZpatPositions
+from waferscreen.screening.result_table import decided, integers, judged_table
+from waferscreen.screening.wafer_result import Past, WaferResult, ZpatPositions
 from waferscreen_model.insertion import check_same_insertion
+from waferscreen_model.names import name_key
 from waferscreen_model.rules.findings import Strictness, apply_rules
 from waferscreen_model.rules.spatial import failing_positions
 from waferscreen_model.scoring.model import Model
@@ -34,7 +35,7 @@ def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullc
         findings = apply_rules(aligned, model.baseline, strictness)
         holds = find_holds(aligned, scores, findings, recipe, manifest)
     dies = wafer.without_results()
-    return WaferResult(dies, manifest, recipe, scores, findings, holds)
+    return WaferResult(dies, manifest, recipe, scores, findings, holds, Past.of(np.ones(len(dies), np.intp)))
 
 
 def _score(model: Model, recipe: Recipe, wafer: Wafer) -> tuple[Wafer, WaferScores]:
@@ -61,6 +62,6 @@ def close_lots(results: Sequence[WaferResult]) -> list[WaferResult]:
     """Apply Z-PAT to whole lots, each under one recipe, keeping the order of the wafers."""
     lots = defaultdict(list)
     for result in results:
-        lots[result.dies.lot_key].append(result)
-    positions = {lot_key: zpat_positions(lot[-1].recipe, map(result_table, lot)) for lot_key, lot in lots.items()}
-    return [result.with_zpat(positions[result.dies.lot_key]) for result in results]
+        lots[name_key(result.dies.lot_key)].append(result)
+    positions = {lot_key: zpat_positions(lot[-1].recipe, map(judged_table, lot)) for lot_key, lot in lots.items()}
+    return [result.with_zpat(positions[name_key(result.dies.lot_key)]) for result in results]

@@ -1,7 +1,8 @@
 """The one rule for what ships.
 
-A die ships if it passed screening or an engineer released it, and its wafer is neither held nor scrapped. A tester
-fail never ships. A retest does not clear a screen or a scrap, and it voids a release.
+A die ships if it is eligible or an engineer released it, and its wafer is neither held nor scrapped. It is eligible if
+its last attempt passed screening, no earlier one was screened, and it is not in doubt. A tester fail never ships.
+A retest does not clear a scrap, and it voids a release.
 """
 
 from collections.abc import Sequence
@@ -9,14 +10,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from waferscreen.records import Signed
-from waferscreen.screening.result_table import decided
 from waferscreen_model.wafer import Mask
 
 Action = Literal["release", "scrap"]
-Status = Literal["ok", "hold", "released", "scrapped"]
-WITHHELD: tuple[Status, ...] = ("hold", "scrapped")
+Status = Literal["ok", "hold", "released", "scrapped", "withdrawn"]
+WITHHELD: tuple[Status, ...] = ("hold", "scrapped", "withdrawn")
+WITHDRAWN = "withdrawn"
+"""The decision in a row that has no attempt left. The row stays, so that no die ever changes its row."""
 
 
 class Disposition(Signed):
@@ -25,6 +28,8 @@ class Disposition(Signed):
     die_row: int | None
     """Null for the whole wafer."""
     revision: int
+    sequence: int | None
+    """The wafer's, just before. Null in the first database format."""
     action: Action
     comment: str
 
@@ -40,17 +45,21 @@ class Shipping:
         return self.cleared & (self.status not in WITHHELD)
 
 
-def what_ships(results: pa.Table, held: bool, holds_since: int, dispositions: Sequence[Disposition]) -> Shipping:
-    """Apply the dispositions, oldest first, to a revision. A release from before a retest or a new hold is skipped."""
-    cleared = results["ships"].to_numpy() & ~results["screened_before"].to_numpy()
-    tested_in = results["tested_in"].to_numpy()
+def what_ships(
+    results: pa.Table, held: bool, holds_since: int = 0, dispositions: Sequence[Disposition] = ()
+) -> Shipping:
+    """Apply the dispositions, oldest first. A release from before a retest or a new hold is skipped."""
+    cleared = results["eligible"].to_numpy().copy()
     status: Status = "hold" if held else "ok"
     for disposition in dispositions:
         row, release = disposition.die_row, disposition.action == "release"
-        if release and disposition.revision < (holds_since if row is None else tested_in[row]):
+        if release and disposition.revision < (holds_since if row is None else results["tested_in"][row].as_py()):
             continue
-        if row is not None:
-            cleared[row] = release
-        else:
+        if row is None:
             status = "scrapped" if not release else "released" if held else "ok"
-    return Shipping(status, cleared & ~decided(results, "fail"))
+            continue
+        cleared[row] = release
+        if not release and (joined := results["same_as"][row]).is_valid:
+            cleared[joined.as_py()] = False
+    failed, withdrawn = (pc.equal(results["decision"], decision).to_numpy() for decision in ("fail", WITHDRAWN))
+    return Shipping("withdrawn" if withdrawn.all() else status, cleared & ~failed & ~withdrawn)

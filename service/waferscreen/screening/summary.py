@@ -1,6 +1,6 @@
 """A wafer's result in figures, as replies, pages and metrics give it."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -20,6 +20,7 @@ class SiteSummary(Record):
 class WaferSummary(Record):
     lot_key: str
     wf_key: str
+    sublot: str = ""
     status: Literal["ok", "hold"]
     holds: list[Hold]
     dies: int
@@ -46,3 +47,11 @@ class WaferSummary(Record):
     input_drift: float | None = Field(description="The share of the tests that are off their training centre.")
     drifted_tests: dict[str, float] = Field(description="The farthest of those, in sigmas.")
     score_drift: float | None = Field(description="Kolmogorov-Smirnov distance of the p-values from uniform.")
+
+    def without_dies(self) -> Self:
+        """For a wafer whose submissions are all withdrawn."""
+        counts = dict.fromkeys(("dies", "passed", "screened", "failed", "unscored", "shipped", "site_imbalance"), 0)
+        shares = dict.fromkeys(("screen_rate", "input_drift", "score_drift"))
+        tallies = {name: dict.fromkeys(getattr(self, name), 0) for name in ("loss", "flagged")}
+        lists = {"holds": [], "sites": [], "top_tests": {}, "drifted_tests": {}, "changes": ProgramChanges()}
+        return self.model_copy(update={"status": "ok", **counts, **shares, **tallies, **lists})

@@ -18,13 +18,29 @@ from waferscreen_model.rules.pat import NO_TEST
 from waferscreen_model.rules.spatial import at_positions
 from waferscreen_model.rules.spread import MIN_SITE_DIES
 from waferscreen_model.scoring.results import Decision, WaferScores
-from waferscreen_model.wafer import ABSENT, Doubles, Ints, Mask, Texts, Wafer
+from waferscreen_model.wafer import ABSENT, Doubles, Indices, Ints, Mask, Texts, Wafer
 
 ZpatPositions = list[list[int]]
 """The x and y of each position that Z-PAT rejects in a lot."""
 
 _TESTS_SHOWN = 10
 _MOST_SITES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """What each die's earlier attempts hold against it."""
+
+    attempts: Indices
+    screened: Mask
+    in_doubt: Mask
+    reason: Texts
+
+    @classmethod
+    def of(cls, attempts: Indices) -> Self:
+        """With nothing against any die yet."""
+        screened, in_doubt = np.zeros((2, len(attempts)), np.bool_)
+        return cls(attempts, screened, in_doubt, np.full(len(attempts), "", object))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +52,7 @@ class WaferResult:
     scores: WaferScores
     findings: Findings
     holds: tuple[Hold, ...]
+    past: Past
 
     @property
     def flags(self) -> NDArray[np.uint8]:
@@ -51,19 +68,21 @@ class WaferResult:
         return np.where(self._rebinned, np.int8(Decision.SCREEN), self.scores.decision)
 
     @cached_property
-    def ships(self) -> Mask:
-        """Before holds and dispositions."""
+    def eligible(self) -> Mask:
+        """The dies that ship unless a hold or a scrap stops them."""
         # An untested die ships on the word of the sample, so there has to be one.
         has_sample = np.isfinite(self.scores.score).any()
         sampled_good = self.findings.untested & (self.recipe.sampled_testing == "good" and has_sample)
-        return np.asarray(((self.scores.decision == Decision.PASS) | sampled_good) & (self._bound == 0))
+        good = ((self.scores.decision == Decision.PASS) | sampled_good) & (self._bound == 0)
+        return np.asarray(good & ~self.past.screened & ~self.past.in_doubt)
 
     @cached_property
     def reason(self) -> Texts:
         reason = self.scores.reason.copy()
-        for row in np.flatnonzero(self._bound).tolist():
+        past = (self.past.screened | self.past.in_doubt) & self.dies.passed
+        for row in np.flatnonzero((self._bound > 0) | past).tolist():
             broken = [self._rule_reason(rule, row) for rule in Rule(int(self._bound[row]))]
-            reason[row] = "; ".join(filter(None, [reason[row], *broken]))
+            reason[row] = "; ".join(filter(None, [reason[row], *broken, self.past.reason[row]]))
         return reason
 
     @cached_property
@@ -90,6 +109,7 @@ class WaferResult:
         return WaferSummary(
             lot_key=self.dies.lot_key,
             wf_key=self.dies.wf_key,
+            sublot=self.dies.sublot,
             status=self.status,
             holds=list(self.holds),
             dies=len(self.dies),
@@ -97,7 +117,7 @@ class WaferResult:
             screened=counts[Decision.SCREEN],
             failed=counts[Decision.FAIL],
             unscored=counts[Decision.UNSCORED],
-            shipped=self.ships.sum(),
+            shipped=self.eligible.sum(),
             model_version=self.manifest.version,
             model_advice=self.manifest.retraining_advice,
             threshold=scores.threshold,
@@ -137,7 +157,9 @@ class WaferResult:
             "unscored": decision == Decision.UNSCORED,
             "model": decision == Decision.SCREEN,
         } | {rule.labels[0]: self.flags & rule > 0 for rule in self.recipe.binding_rules}
-        loss, left = {}, ~self.ships
+        past = {"screened_before": self.past.screened, "in_doubt": self.past.in_doubt}
+        causes |= {cause: dies for cause, dies in past.items() if dies.any()}
+        loss, left = {}, ~self.eligible
         for cause, dies in causes.items():
             loss[cause], left = int((dies & left).sum()), left & ~dies
         return loss

@@ -10,7 +10,7 @@ import uvicorn
 
 from waferscreen.access.callers import local_caller
 from waferscreen.access.keys import create_first_key
-from waferscreen.products.models import activate, upload_model
+from waferscreen.products.models import activate, list_activations, upload_model
 from waferscreen.runtime.admission import share_heaps
 from waferscreen.runtime.logs import configure_logging
 from waferscreen.runtime.service import Service, open_service
@@ -28,7 +28,9 @@ def run_server(settings: Settings, model_folders: Sequence[Path], host: str, por
         config = _configure(service)
         for folder in model_folders:
             model = upload_model(service, local_caller(), folder)
-            activate(service, local_caller(), model.product, model.version)
+            # Once it has been active, it is the engineers' choice whether it still is.
+            if model.version not in {one.version for one in list_activations(service, local_caller(), model.product)}:
+                activate(service, local_caller(), model.product, model.version)
         with kept_warm(service):
             if key := create_first_key(service, local_caller()):
                 print(f"Admin key, shown only this once: {key}", flush=True)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from waferscreen.store.database import Connection
 from waferscreen.store.rows import insert_new
 from waferscreen.store.tables import installation, issued_maps, lots, now, wafers
+from waferscreen_model.names import name_key
 from waferscreen_model.wafer import Mask
 
 _log = logging.getLogger(__name__)
@@ -21,10 +22,12 @@ def lock_lot(connection: Connection, lot_id: int) -> None:
 
 def lock_lots(connection: Connection, product: str, lot_keys: Collection[str]) -> dict[str, int]:
     """Add the lots that are new, and return the ids of all. Everyone locks in one order, so nobody deadlocks."""
-    for lot_key in sorted(lot_keys):
-        insert_new(connection, lots, product=product, lot_key=lot_key)
-    query = sa.select(*lots.c["lot_key", "id"]).where(lots.c.product == product, lots.c.lot_key.in_(lot_keys))
-    return {lot.lot_key: lot.id for lot in connection.execute(query.order_by(lots.c.lot_key).with_for_update())}
+    for lot_key in sorted(lot_keys, key=name_key):
+        insert_new(connection, lots, product=product, lot_key=lot_key, lot_match=name_key(lot_key))
+    query = lots.select().where(lots.c.product == product, lots.c.lot_match.in_(set(map(name_key, lot_keys))))
+    rows = connection.execute(query.order_by(*lots.c["lot_match", "namesake"]).with_for_update()).all()
+    ids = {lot.lot_match: lot.id for lot in reversed(rows)}
+    return {lot_key: ids[name_key(lot_key)] for lot_key in lot_keys}
 
 
 def publish(connection: Connection, wafer_ids: Collection[int]) -> None:

@@ -11,6 +11,8 @@ import pyarrow.csv
 import sqlalchemy as sa
 
 from waferscreen.outputs.json_text import json_values
+from waferscreen.screening.result_table import decided
+from waferscreen.screening.shipping import WITHDRAWN
 from waferscreen.store import tables
 from waferscreen_model.wafer import Mask
 
@@ -18,11 +20,14 @@ _ROWS_PER_UPDATE = 5000
 
 
 def replace_dies(connection: sa.Connection, wafer_id: int, product: str, at: datetime, results: pa.Table) -> None:
+    standing = ~decided(results, WITHDRAWN)
     shared = {"wafer_id": wafer_id, "product": product, "scored_at": _time_text(connection, at)}
     dies = {name: results[name] for name in tables.dies.c.keys() if name in results.column_names}  # noqa: SIM118
     for name in ("top_tests", "rules"):
         dies[name] = json_values(dies[name])
     dies["die_row"] = pa.array(np.arange(len(results), dtype=np.int32))
+    if not standing.all():
+        dies = {name: column.filter(standing) for name, column in dies.items()}
     for table, columns in ((tables.dies, dies), (tables.die_tests, _ranked_tests(results))):
         connection.execute(table.delete().where(table.c.wafer_id == wafer_id))
         count = len(columns["die_row"])

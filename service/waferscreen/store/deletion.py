@@ -10,7 +10,17 @@ from waferscreen.store.database import Connection, Row
 from waferscreen.store.rows import Scope, in_scope
 from waferscreen.store.tables import failures, issued_maps, lots, pieces, submission_files, submissions, wafers
 
-_OF_A_WAFER = (tables.die_tests, tables.dies, issued_maps, tables.dispositions, tables.revisions, pieces)
+_OF_A_WAFER = (
+    tables.die_tests,
+    tables.dies,
+    issued_maps,
+    tables.dispositions,
+    tables.withdrawn_failures,
+    tables.result_tables,
+    tables.revisions,
+    pieces,
+)
+_FILE_LOCK = int.from_bytes(b"ws-files")
 
 
 def lots_unused_since(connection: Connection, scope: Scope, time: datetime, **equal: int) -> Sequence[Row]:
@@ -32,12 +42,24 @@ def delete_lot(connection: Connection, lot_id: int) -> set[str]:
     return _delete_submissions(connection, sources)
 
 
+def unused_files(connection: Connection, files: set[str]) -> set[str]:
+    for column in (submission_files.c.sha256, tables.models.c.sha256):
+        files = files - set(connection.scalars(sa.select(column).where(column.in_(files))))
+    return files
+
+
+def lock_files(connection: Connection, to_delete: bool) -> None:
+    """Keeps the deletion of files apart from transactions that come to need one. SQLite has only one writer anyway."""
+    if connection.dialect.name == "postgresql":
+        lock = sa.func.pg_advisory_xact_lock if to_delete else sa.func.pg_advisory_xact_lock_shared
+        connection.execute(sa.select(lock(_FILE_LOCK)))
+
+
 def _delete_submissions(connection: Connection, ids: set[str]) -> set[str]:
     """Those that no other lot came in."""
     spent = ids - set(connection.scalars(sa.select(pieces.c.submission_id).where(pieces.c.submission_id.in_(ids))))
     deletion = submission_files.delete().where(submission_files.c.submission_id.in_(spent))
     files = set(connection.scalars(deletion.returning(submission_files.c.sha256)))
+    connection.execute(tables.withdrawals.delete().where(tables.withdrawals.c.submission_id.in_(spent)))
     connection.execute(submissions.delete().where(submissions.c.id.in_(spent)))
-    for column in (submission_files.c.sha256, tables.models.c.sha256):
-        files -= set(connection.scalars(sa.select(column).where(column.in_(files))))
-    return files
+    return unused_files(connection, files)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from waferscreen.errors import UnavailableError
+from waferscreen.errors import DamagedError
 
 
 class Files(Protocol):
@@ -18,6 +18,8 @@ class Files(Protocol):
 
     def fetch(self, sha256: str) -> AbstractContextManager[Path]:
         """A local path to the content, checked against its name, for the length of the block."""
+
+    def has(self, sha256: str) -> bool: ...
 
     def delete(self, sha256: str) -> None: ...
 
@@ -48,6 +50,9 @@ class DiskFiles:
     def fetch(self, sha256: str) -> Iterator[Path]:
         yield verified(self.path(sha256), sha256)
 
+    def has(self, sha256: str) -> bool:
+        return self.path(sha256).is_file()
+
     def delete(self, sha256: str) -> None:
         self.path(sha256).unlink(missing_ok=True)
 
@@ -67,5 +72,5 @@ def sha256_of(path: Path) -> str:
 
 def verified(path: Path, sha256: str) -> Path:
     if not path.is_file() or sha256_of(path) != sha256:
-        raise UnavailableError(f"The stored file {sha256} is missing or damaged; restore it from a backup.")
+        raise DamagedError(f"The stored file {sha256} is missing or damaged; send it again, or restore a backup of it.")
     return path

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from waferscreen.errors import NotFoundError
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.paging import Paging, RowPage, descending_page
-from waferscreen.store.rows import Scope, in_scope
+from waferscreen.store.rows import Scope, in_scope, named
 from waferscreen.store.search import Time
 from waferscreen.store.tables import current_revisions, die_tests, dies, lots, models, revisions, wafers
+from waferscreen_model.names import name_key
 
 
 class LotFilter(BaseModel):
@@ -36,11 +37,11 @@ class LotChoice:
 
 
 def lot_page(connection: Connection, scope: Scope, wanted: LotFilter, paging: Paging) -> RowPage:
-    equal = wanted.model_dump(include={"lot_key", "held"}, exclude_none=True)
-    query = lots.select().filter_by(**equal).where(in_scope(lots.c.product, scope))
+    equal = wanted.model_dump(include={"held"}, exclude_none=True)
+    query = lots.select().filter_by(**equal).where(in_scope(lots.c.product, scope), *named(lots, wanted.lot_key))
     if wanted.search:
-        names = lots.c["lot_key", "product"]
-        query = query.where(sa.or_(*(name.icontains(wanted.search, autoescape=True) for name in names)))
+        as_typed = (name.icontains(wanted.search, autoescape=True) for name in lots.c["lot_key", "product"])
+        query = query.where(sa.or_(*as_typed, lots.c.lot_match.contains(name_key(wanted.search), autoescape=True)))
     if wanted.since:
         query = query.where(lots.c.updated_at >= wanted.since)
     if wanted.until:
@@ -66,12 +67,12 @@ def pareto_rows(connection: Connection, wafer_ids: Sequence[int], limit: int) ->
 def yield_rows(connection: Connection, product: str, limit: int) -> Sequence[Row]:
     """How many dies were scored and how many the model screened, by lot and model, newest first."""
     scored = revisions.c.passed + revisions.c.screened
-    group = (wafers.c.lot_id, wafers.c.lot_key, models.c.version.label("model_version"), revisions.c.target_yield)
+    group = (wafers.c.lot_id, lots.c.lot_key, models.c.version.label("model_version"), revisions.c.target_yield)
     received_at = sa.func.min(wafers.c.received_at).label("received_at")
     screened = sa.func.sum(revisions.c.summary["screen_rate"].as_float() * scored).label("screened")
     query = (
         sa.select(*group, received_at, screened, sa.func.sum(scored).label("scored"))
-        .select_from(current_revisions.join(models))
+        .select_from(current_revisions.join(models).join(lots, lots.c.id == wafers.c.lot_id))
         .where(wafers.c.product == product, scored > 0)
         .group_by(*group)
     )
@@ -82,15 +83,15 @@ def chosen_lots(
     connection: Connection, choice: LotChoice, wanted: Callable[[Row], bool] = lambda _: True
 ) -> list[list[int]]:
     """The ids of each lot's `wanted` wafers, oldest lot first. A lot with none does not count."""
-    query = sa.select(*wafers.c["id", "lot_key", "received_at", "status"])
+    query = sa.select(*wafers.c["id", "lot_match", "received_at", "status"])
     query = query.where(wafers.c.product == choice.product).order_by(wafers.c.received_at, wafers.c.id)
     if choice.lot_keys:
-        query = query.where(wafers.c.lot_key.in_(choice.lot_keys))
+        query = query.where(wafers.c.lot_match.in_(list(map(name_key, choice.lot_keys))))
     lots: dict[str, tuple[datetime, list[int]]] = {}
     for wafer in connection.execute(query):
-        _, members = lots.setdefault(wafer.lot_key, (wafer.received_at, []))
+        _, members = lots.setdefault(wafer.lot_match, (wafer.received_at, []))
         members.extend([wafer.id] if wanted(wafer) else [])
-    if unknown := [lot_key for lot_key in choice.lot_keys if lot_key not in lots]:
+    if unknown := [lot_key for lot_key in choice.lot_keys if name_key(lot_key) not in lots]:
         raise NotFoundError(f"Product {choice.product} has no lot {', '.join(unknown)}.")
     found = [members for arrived, members in lots.values() if members and _in_period(choice, arrived)]
     return found[-choice.last :] if choice.last else found

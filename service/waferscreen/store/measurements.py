@@ -1,126 +1,116 @@
-"""Gets a stored wafer's measurements back from the files that were submitted."""
+"""Gets a stored wafer's attempts back from the files that were submitted."""
 
-import os
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, replace
-from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any
 
-import msgspec
 import numpy as np
 
-from waferscreen.outputs.files import replacing
+from waferscreen.attempts.history import History
+from waferscreen.attempts.identity import die_of_rows, id_codes, identified
+from waferscreen.attempts.log import AttemptLog, joined
+from waferscreen.errors import ConflictError, DamagedError
 from waferscreen.readers.containers import Upload
-from waferscreen.readers.merging import merge
 from waferscreen.readers.options import ReadOptions
-from waferscreen.readers.reading import read
-from waferscreen.readers.specs import JsonSpec, specs_from_json, specs_to_json
+from waferscreen.readers.reading import decode
+from waferscreen.screening.die_rows import find_rows
+from waferscreen.store.cache import Cache
 from waferscreen.store.files import Files
-from waferscreen.store.history import Piece, Revision
-from waferscreen_model.wafer import DIE_COLUMNS, Setup, Wafer
-
-_ARRAYS = ("values", *(name for name in DIE_COLUMNS if name != "part_id"))
-
-
-class _Header(msgspec.Struct):
-    format: Literal[1]
-    lot_key: str
-    wf_key: str
-    tests: tuple[str, ...]
-    part_id: list[str]
-    specs: dict[str, JsonSpec]
-    setup: Setup
+from waferscreen.store.history import Piece, Revision, SourceId, StoredFile
+from waferscreen_model.wafer import Indices, Wafer
 
 
 def stored_options(options: ReadOptions) -> dict[str, Any]:
-    """The options that decide what a file means, as JSON."""
-    fields = asdict(options)
-    return {name: fields[name] for name in ("columns", "good_bins", "unique_part_ids", "decimal", "lot_key", "wf_key")}
+    """The options that decide what a file means, as JSON. They are part of a submission's id, which must not change."""
+    fields = asdict(options) | {"unique_part_ids": bool(options.unique_part_ids)}
+    names = ("columns", "good_bins", "unique_part_ids", "decimal", "lot_key", "wf_key")
+    return {name: fields[name] for name in names} | ({"sublot": options.sublot} if options.sublot else {})
 
 
 class Measurements:
-    """Decodes a submission on first need, not on arrival, since most are never opened again.
-
-    The decoded wafers are a local cache of at most `cache_bytes`, which can be deleted at any time.
-    """
+    """Decodes a submission on first need, not on arrival, since most are never opened again."""
 
     def __init__(self, files: Files, cache: Path, cache_bytes: int) -> None:
-        self._files, self._cache, self._cache_bytes = files, cache, cache_bytes
-        self._software_version = version("waferscreen")
+        self._files, self._cache = files, Cache(cache, cache_bytes)
         # A submission is decoded whole, so only one may be in memory.
         self._decoding = threading.Lock()
 
     def merged(self, revision: Revision) -> Wafer:
-        first, *later = revision.pieces
-        wafer = self.piece(first)
-        for piece in later:
-            wafer = continued(wafer, self.piece(piece), first)
-        return wafer
+        """The dies in the revision's `standing` rows, each by its last attempt."""
+        history, rows = self.history(revision)
+        return history.latest if (np.diff(rows) > 0).all() else history.latest.take(np.argsort(rows))
 
-    def piece(self, piece: Piece) -> Wafer:
-        if (wafer := self._cached(piece)) is not None:
-            return wafer
-        with self._decoding:
-            wafer = self._cached(piece)
-            return self._decode(piece) if wafer is None else wafer
+    def history(self, revision: Revision) -> tuple[History, Indices]:
+        """The attempts as the revision saw them, and each die's row."""
+        if not revision.pieces:
+            raise ConflictError(f"Every submission of wafer {revision.wafer_id} is withdrawn, so it has no results.")
+        log, unique = self.log(revision.pieces), revision.unique_part_ids
+        time_zone = revision.recipe.recipe.time_zone
+        history = History.of(log, unique, time_zone) if revision.format > 1 else _first_format(log, unique)
+        rows = find_rows(revision.results, history, unique)[0]
+        if not np.array_equal(np.sort(rows), revision.standing):
+            raise ConflictError(f"The files of {log.rows.name} now read as other dies than are on record; rescore it.")
+        return history, rows
 
-    def _path(self, submission_id: str, position: int) -> Path:
-        return self._cache / f"{self._software_version}-{submission_id}-{position}.wafer"
+    def log(self, pieces: Sequence[Piece]) -> AttemptLog:
+        if len(pieces) > 1 and (cached := self._cache.get(_key(pieces))):
+            return cached[0]
+        log = joined([log for piece in pieces for source in piece.sources for log in self._source(piece, source)])
+        self.keep(pieces, log)
+        return log
 
-    def _cached(self, piece: Piece) -> Wafer | None:
-        path = self._path(piece.submission_id, piece.position)
-        with suppress(FileNotFoundError), path.open("rb") as stream:
-            os.utime(path)
-            return load(stream)
-        return None
+    def keep(self, pieces: Sequence[Piece], log: AttemptLog) -> None:
+        """A wafer's pieces as one entry, so that the next piece need not open all the earlier ones."""
+        if len(pieces) > 1:
+            self._cache.put({_key(pieces): [log]})
+            self._cache.forget(_key(pieces[:-1]))
 
-    def _decode(self, piece: Piece) -> Wafer:
+    def _source(self, piece: Piece, source: SourceId) -> list[AttemptLog]:
+        key = (piece.submission_id, source.lot_key, source.wf_key)
+        if (named := self._cache.get(key)) is None:
+            with self._decoding:
+                named = self._cache.get(key) or self._decode(piece).get(key, [])
+        found = [log.rows for log in named if source.sublot in (None, log.rows.sublot)]
+        if not (found := found if source.number is None else found[source.number : source.number + 1]):
+            raise ConflictError(
+                f"Submission {piece.submission_id} now reads without wafer {source.wf_key!r} of lot "
+                f"{source.lot_key!r}; withdraw it, and send its files again."
+            )
+        return [AttemptLog.of(rows, source.ambiguous) for rows in found]
+
+    def _decode(self, piece: Piece) -> dict[Any, Any]:
         options = replace(ReadOptions(**piece.read_options), good_bins=tuple(piece.read_options["good_bins"]))
+        by_name: dict[Any, Any] = {}
         with ExitStack() as stack:
-            uploads = [Upload(stack.enter_context(self._files.fetch(file.sha256)), file.name) for file in piece.files]
-            wafers = read(uploads, options)
-            with suppress(OSError):  # A full disk only makes the next look slower.
-                self._keep(piece.submission_id, wafers)
-            return wafers[piece.position]
+            uploads = [self._fetch(stack, piece, file) for file in piece.files]
+            for rows in chain.from_iterable(decode(uploads, options)):
+                by_name.setdefault((piece.submission_id, rows.lot_key, rows.wf_key), []).append(AttemptLog.of(rows))
+        self._cache.put(by_name)
+        return by_name
 
-    def _keep(self, submission_id: str, wafers: Sequence[Wafer]) -> None:
-        self._cache.mkdir(parents=True, exist_ok=True)
-        for position, wafer in enumerate(wafers):
-            with replacing(self._path(submission_id, position)) as stream:
-                dump(wafer, stream)
-        kept_bytes = 0
-        for entry in sorted(os.scandir(self._cache), key=lambda entry: -entry.stat().st_mtime):
-            kept_bytes += entry.stat().st_size
-            if kept_bytes > self._cache_bytes:
-                Path(entry).unlink()
+    def _fetch(self, stack: ExitStack, piece: Piece, file: StoredFile) -> Upload:
+        try:
+            return Upload(stack.enter_context(self._files.fetch(file.sha256)), file.name)
+        except DamagedError as error:
+            raise DamagedError(f"This needs {file.name} of submission {piece.submission_id}. {error}") from None
 
 
-def continued(wafer: Wafer, later: Wafer, first: Piece) -> Wafer:
-    """Merge a later piece. The first piece's `unique_part_ids` applies, so that no die ever changes its row."""
-    return merge([wafer, later], first.read_options["unique_part_ids"])
+def _key(pieces: Sequence[Piece]) -> object:
+    return tuple((piece.submission_id, piece.sources) for piece in pieces)
 
 
-def dump(wafer: Wafer, stream: BinaryIO) -> None:
-    """A wafer for the cache, without loss: one line of JSON, then its arrays as `.npy`."""
-    specs = specs_to_json(wafer.specs)
-    header = _Header(1, wafer.lot_key, wafer.wf_key, wafer.tests, wafer.part_id.tolist(), specs, wafer.setup)
-    stream.write(msgspec.json.encode(header) + b"\n")
-    for name in _ARRAYS:
-        np.lib.format.write_array(stream, getattr(wafer, name), allow_pickle=False)
-
-
-def load(stream: BinaryIO) -> Wafer:
-    header = msgspec.json.decode(stream.readline(), type=_Header)
-    arrays: dict[str, Any] = {name: np.lib.format.read_array(stream, allow_pickle=False) for name in _ARRAYS}
-    return Wafer(
-        header.lot_key,
-        header.wf_key,
-        header.tests,
-        part_id=np.array(header.part_id, dtype=object),
-        specs=specs_from_json(header.specs),
-        setup=header.setup,
-        **arrays,
-    )
+def _first_format(log: AttemptLog, unique_part_ids: bool) -> History:
+    """Those revisions kept only each die's last row, by time or else by arrival, even if it was a repeat."""
+    rows, times = log.rows, log.rows.tested_at.tolist()
+    codes, firsts = id_codes(rows, unique_part_ids)
+    dies = die_of_rows(rows, np.where(identified(rows, unique_part_ids), firsts[codes], np.arange(len(rows))))
+    last: dict[int, int] = {}
+    for row, die in enumerate(dies.tolist()):
+        if not times[row] < times[last.setdefault(die, row)]:
+            last[die] = row
+    chosen, no_doubt = np.fromiter(last.values(), np.intp), np.zeros(len(last), np.bool_)
+    return History(log, chosen, chosen, np.ones_like(chosen), no_doubt, no_doubt, codes[chosen])

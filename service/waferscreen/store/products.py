@@ -58,7 +58,13 @@ def product_rows(connection: Connection, scope: Scope) -> Sequence[Row]:
 def find_recipe(connection: Connection, **equal: Any) -> StoredRecipe:
     """The latest that fits, so that a product's name gives its current recipe."""
     row = connection.execute(recipes.select().filter_by(**equal).order_by(recipes.c.version.desc()).limit(1)).one()
-    return StoredRecipe(row.id, row.version, Recipe.model_validate(row.recipe))
+    return StoredRecipe(row.id, row.version, stored_recipe(row))
+
+
+def stored_recipe(row: Row) -> Recipe:
+    """The first format wrote `unique_part_ids` as false where nobody had said."""
+    unsaid = row.format == 1 and not row.recipe["unique_part_ids"]
+    return Recipe.model_validate(row.recipe | ({"unique_part_ids": None} if unsaid else {}))
 
 
 def find_models(connection: Connection, active: bool = False, **equal: Any) -> list[StoredModel]:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from waferscreen.store.database import Connection, Row
+from waferscreen_model.names import name_key
 
 Scope = Sequence[str] | None
 """The products that a query may cover. None is all of them."""
@@ -16,6 +17,12 @@ def in_scope(column: sa.ColumnElement[str], scope: Scope) -> sa.ColumnElement[bo
     return sa.true() if scope is None else column.in_(scope)
 
 
+def named(table: sa.Table, lot_key: str | None = None, wf_key: str | None = None) -> list[sa.ColumnElement[bool]]:
+    """The conditions for a lot or wafer of these names, however they are spelled. None is any name."""
+    names = {"lot_match": lot_key, "wf_match": wf_key}
+    return [table.c[column] == name_key(name) for column, name in names.items() if name is not None]
+
+
 def find_rows(connection: Connection, table: sa.Table, /, **equal: Any) -> Sequence[Row]:
     """In the order of the primary key, which for an id is oldest first."""
     return connection.execute(table.select().filter_by(**equal).order_by(*table.primary_key)).all()
@@ -23,6 +30,10 @@ def find_rows(connection: Connection, table: sa.Table, /, **equal: Any) -> Seque
 
 def find_row(connection: Connection, table: sa.Table, /, **equal: Any) -> Row | None:
     return connection.execute(table.select().filter_by(**equal).limit(1)).first()
+
+
+def delete_rows(connection: Connection, table: sa.Table, /, **equal: Any) -> int:
+    return connection.execute(table.delete().filter_by(**equal)).rowcount
 
 
 def update_rows(connection: Connection, table: sa.Table, values: Mapping[str, Any], /, **equal: Any) -> int:

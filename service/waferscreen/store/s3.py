@@ -31,13 +31,28 @@ class S3Files:
     def fetch(self, sha256: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             path = Path(folder, sha256)
-            with _outages():
+            with _outages(), _unless_missing():
                 self._client.download_file(self._bucket, self._prefix + sha256, str(path))
             yield verified(path, sha256)
+
+    def has(self, sha256: str) -> bool:
+        with _outages(), _unless_missing():
+            self._client.head_object(Bucket=self._bucket, Key=self._prefix + sha256)
+            return True
+        return False
 
     def delete(self, sha256: str) -> None:
         with _outages():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + sha256)
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if error.response["Error"]["Code"] not in ("404", "NoSuchKey"):
+            raise
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, BaseModel, Field
 
 from waferscreen.store.database import Query, Row
+from waferscreen.store.rows import named
 from waferscreen.store.tables import DIE_ORDER, FLAGGED, current_revisions, die_tests, dies, models, wafers
 
 _OF_DIE = ("decision", "die_x", "die_y", "part_id")
@@ -107,7 +108,7 @@ class _Search:
 
     def wafers(self, before: tuple[Any, ...] | None, limit: int) -> Sequence[Row]:
         order = wafers.c["scored_at", "id"]
-        query = sa.select(*order).where(*self._common(wafers), *self._equal(wafers, "lot_key", "wf_key"))
+        query = sa.select(*order).where(*self._common(wafers), *named(wafers, self.wanted.lot_key, self.wanted.wf_key))
         if before:
             query = query.where(sa.tuple_(*order) < before)
         return self.connection.execute(query.order_by(*map(sa.desc, order)).limit(limit)).all()
@@ -127,7 +128,9 @@ class _Search:
         order = [table.c[name] for name in DIE_ORDER]
         query = query.where(*self._common(table)).order_by(*map(sa.desc, order)).limit(self.limit)
         if self.wanted.wf_key is not None:
-            query = query.where(_exists(wafers, wafers.c.id == table.c.wafer_id, wafers.c.wf_key == self.wanted.wf_key))
+            query = query.where(
+                _exists(wafers, wafers.c.id == table.c.wafer_id, *named(wafers, None, self.wanted.wf_key))
+            )
         if self.after:
             query = query.where(sa.tuple_(*order) < self.after)
         if self.connection.dialect.name == "postgresql":

@@ -39,11 +39,22 @@ def _signature() -> list[sa.Column[Any]]:
     return [sa.Column("created_at", UtcTime, nullable=False, default=now), *_required(sa.Text, "created_by")]
 
 
+def _format() -> sa.Column[int]:
+    """The migration under which the row was written."""
+    return sa.Column("format", sa.Integer, nullable=False, default=FORMAT, server_default="1")
+
+
+def _names(*names: str) -> list[sa.Column[str]]:
+    """The `name_key` of a name, by which it is looked up."""
+    return [sa.Column(name, sa.Text, nullable=False, server_default="") for name in names]
+
+
 def _flagged_index(name: str, *columns: str) -> sa.Index:
     """Passing dies stay out of these, so storing a lot writes a tenth of the entries."""
     return sa.Index(name, *columns, *DIE_ORDER, postgresql_where=FLAGGED, sqlite_where=FLAGGED)
 
 
+FORMAT = 2
 Json = sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
 FLAGGED = sa.text("decision <> 'pass'")
 NAMED = sa.text("part_id IS NOT NULL")
@@ -122,6 +133,7 @@ recipes = sa.Table(
     _link("product", "products.name"),
     *_required(sa.Integer, "version"),
     *_required(Json, "recipe"),
+    _format(),
     *_signature(),
     sa.UniqueConstraint("product", "version"),
 )
@@ -142,6 +154,15 @@ submission_files = sa.Table(
     sa.Column("position", sa.Integer, primary_key=True),
     *_required(sa.Text, "name", "sha256"),
     *_required(sa.BigInteger, "size_bytes"),
+    sa.Index("submission_files_by_sha256", "sha256"),
+)
+
+withdrawals = sa.Table(
+    "withdrawals",
+    metadata,
+    sa.Column("submission_id", sa.ForeignKey("submissions.id"), primary_key=True),
+    *_required(sa.Text, "comment"),
+    *_signature(),
 )
 
 lots = sa.Table(
@@ -155,7 +176,11 @@ lots = sa.Table(
     sa.Column("zpat_positions", Json),
     sa.Column("closed_at", UtcTime),
     sa.Column("closed_by", sa.Text),
+    *_names("lot_match"),
+    # The first format could keep several lots whose names match. All but the oldest have their id here.
+    sa.Column("namesake", sa.Integer, nullable=False, server_default="0"),
     sa.UniqueConstraint("product", "lot_key"),
+    sa.Index("lots_by_name", "lot_match", "product", "namesake", unique=True),
     sa.Index("lots_by_urgency", "held", "updated_at", "id"),
 )
 
@@ -164,21 +189,22 @@ wafers = sa.Table(
     metadata,
     _id(),
     _link("lot_id", "lots.id"),
-    # `population` is blank for a wafer that later files can continue, and unique for one with no identity.
+    # `population` tells apart wafers of one name: see `WaferKey`.
     *_required(sa.Text, "product", "lot_key", "wf_key", "population", "status"),
     *_required(sa.Integer, "revision", "shipped"),
     *_required(sa.BigInteger, "sequence"),
     *_required(UtcTime, "received_at", "scored_at"),
+    *_names("lot_match", "wf_match"),
     sa.UniqueConstraint("lot_id", "wf_key", "population"),
     sa.Index("wafers_by_time", "scored_at", "id"),
     sa.Index("wafers_by_product", "product", "scored_at", "id"),
-    sa.Index("wafers_by_lot_key", "lot_key", "scored_at", "id"),
-    sa.Index("wafers_by_wf_key", "wf_key", "scored_at", "id"),
+    sa.Index("wafers_by_lot_key", "lot_match", "scored_at", "id"),
+    sa.Index("wafers_by_wf_key", "wf_match", "scored_at", "id"),
     sa.Index("wafers_by_sequence", "sequence"),
     sqlite_autoincrement=True,
 )
 
-# Piece `number` of a wafer is the wafer at `position` in what its submission's files decode to.
+# A piece is what one submission has of one wafer. `sources` names that in its files; `position` orders the reply.
 pieces = sa.Table(
     "pieces",
     metadata,
@@ -186,6 +212,7 @@ pieces = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     _link("submission_id", "submissions.id"),
     *_required(sa.Integer, "position"),
+    sa.Column("sources", Json),
     sa.Index("pieces_by_submission", "submission_id", "position"),
 )
 
@@ -202,8 +229,20 @@ revisions = sa.Table(
     *_required(sa.Boolean, "located"),
     *_required(Json, "summary", "setup"),
     sa.Column("zpat_positions", Json),
+    # Each die's verdict. In the first format, the whole result table.
     *_required(sa.LargeBinary, "results"),
     *_signature(),
+    _format(),
+    sa.Column("withdrawn_pieces", Json),
+    sa.Column("unique_part_ids", sa.Boolean),
+)
+
+result_tables = sa.Table(
+    "result_tables",
+    metadata,
+    sa.Column("wafer_id", sa.ForeignKey("wafers.id"), primary_key=True),
+    sa.Column("revision", sa.Integer, primary_key=True),
+    *_required(sa.LargeBinary, "results"),
 )
 
 # No foreign keys on the two per-die tables: Postgres checks them row by row, which takes longer than the COPY.
@@ -248,6 +287,7 @@ dispositions = sa.Table(
     *_required(sa.Integer, "revision"),
     *_required(sa.Text, "action", "comment"),
     *_signature(),
+    sa.Column("sequence", sa.BigInteger),
     sa.Index("dispositions_by_wafer", "wafer_id", "id"),
 )
 
@@ -260,6 +300,18 @@ failures = sa.Table(
     *_required(sa.Text, "source", "comment"),
     *_signature(),
     sa.UniqueConstraint("wafer_id", "die_row", "source"),
+)
+
+withdrawn_failures = sa.Table(
+    "withdrawn_failures",
+    metadata,
+    _id(),
+    _link("wafer_id", "wafers.id"),
+    *_required(sa.Integer, "die_row"),
+    *_required(Json, "failure"),
+    *_required(sa.Text, "comment"),
+    *_signature(),
+    sa.Index("withdrawn_failures_by_wafer", "wafer_id"),
 )
 
 issued_maps = sa.Table(

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from waferscreen.store.database import Connection, Query, Row
 from waferscreen.store.paging import Paging, RowPage, descending_page
-from waferscreen.store.rows import Scope, in_scope
+from waferscreen.store.rows import Scope, in_scope, named
 from waferscreen.store.tables import current_revisions, issued_maps, models, pieces, recipes, revisions, wafers
 
 
@@ -15,8 +15,9 @@ def wafer_row(connection: Connection, wafer_id: int) -> Row | None:
 
 
 def wafer_page(connection: Connection, scope: Scope, paging: Paging, **equal: str | None) -> RowPage:
+    names = named(wafers, equal.pop("lot_key", None), equal.pop("wf_key", None))
     wanted = (wafers.c[name] == value for name, value in equal.items() if value is not None)
-    query = _select_wafers(in_scope(wafers.c.product, scope), *wanted)
+    query = _select_wafers(in_scope(wafers.c.product, scope), *names, *wanted)
     return descending_page(connection, query, [wafers.c.scored_at, wafers.c.id], paging)
 
 

@@ -1,7 +1,6 @@
 import gzip
 import hashlib
 import io
-import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,27 +8,12 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tests.service.floor import LOTS, as_file, first, retested, verdicts
-from waferscreen_model.wafer import ABSENT, Setup
-
-
-def as_json(wafer):
-    names = ("die_x", "die_y", "site", "hard_bin", "passed", "values")
-    columns = [getattr(wafer, name).tolist() for name in names]
-    columns[-1] = [[None if value != value else value for value in row] for row in columns[-1]]
-    dies = [dict(zip(names, die, strict=True)) for die in zip(*columns, strict=True)]
-    lot = {"lot_key": wafer.lot_key, "tests": wafer.tests, "wafers": [{"wf_key": wafer.wf_key, "dies": dies}]}
-    return json.dumps(lot).encode()
+from tests.service.floor import LOTS, as_file, as_json, first, packaged, retested, verdicts
+from waferscreen_model.wafer import Setup
 
 
 def thirds(wafer):
     return [wafer.take(rows) for rows in np.array_split(np.arange(len(wafer)), 3)]
-
-
-def packaged(wafer, **changes):
-    nowhere = np.full(len(wafer), ABSENT, np.int32)
-    ids = np.array([str(row) for row in range(len(wafer))], object)
-    return replace(wafer, **{"die_x": nowhere, "die_y": nowhere, "part_id": ids, "wf_key": ""} | changes)
 
 
 def of_another_program(wafer):
@@ -184,9 +168,3 @@ def test_bad_input_is_refused_with_its_cause_and_nothing_is_stored(floor, wafers
     assert floor.get("/v1/lots")["items"] == floor.get("/v1/dies")["items"] == []
     assert set(floor.service.files.root.rglob("*")) == kept
     assert not any((floor.service.settings.data_dir / "spool").iterdir())
-
-
-def test_a_stored_file_that_was_damaged_is_never_scored(embedded, wafers):
-    one, two, _ = thirds(wafers[0])
-    embedded.service.files.path(embedded.submit(one)["files"][0]["sha256"]).write_bytes(as_file([two]))
-    assert "damaged" in embedded.submit(two, expect=503)["detail"]

@@ -7,10 +7,11 @@ import pytest
 import sqlalchemy as sa
 
 from tests.service.floor import die_path, first
-from waferscreen.errors import ConflictError, NotFoundError, UnavailableError
+from waferscreen.errors import ConflictError, DamagedError, NotFoundError
 from waferscreen.operations.dossier import DieAddress, export_dossier
-from waferscreen.store.history import encode_results, load_revision
-from waferscreen.store.tables import revisions
+from waferscreen.store.history import load_revision
+from waferscreen.store.result_tables import encode_table
+from waferscreen.store.tables import result_tables
 from waferscreen_model.errors import InputError
 
 
@@ -52,7 +53,7 @@ def test_a_damaged_input_is_noticed_though_it_is_cached(embedded, command, wafer
     die = first(reply, "screen")
     embedded.get(f"{die_path(die)}/explanation")
     embedded.service.files.path(reply["files"][0]["sha256"]).write_bytes(b"rot")
-    with pytest.raises(UnavailableError, match="damaged"):
+    with pytest.raises(DamagedError, match="damaged"):
         command("audit", *by_id(die), "--out", tmp_path / "audits/dossier")
     assert not any((tmp_path / "audits").iterdir())
 
@@ -62,8 +63,8 @@ def test_a_record_that_the_inputs_do_not_bear_out_fails_the_audit(embedded, comm
     with embedded.service.database.writing() as connection:
         results = load_revision(connection, die["wafer_id"]).results
         altered = results.drop_columns("decision").append_column("decision", [["pass"] * len(results)])
-        connection.execute(sa.text("DROP TRIGGER revisions_append_only"))
-        connection.execute(revisions.update().values(results=encode_results(altered)))
+        connection.execute(sa.text("DROP TRIGGER result_tables_append_only"))
+        connection.execute(result_tables.update().values(results=encode_table(altered)))
     with pytest.raises(ConflictError, match="NOT reproduced: `screen`"):
         command("audit", *by_id(die), "--out", tmp_path / "dossier")
     assert json.loads((tmp_path / "dossier/dossier.json").read_text())["reproduced"]["matches"] is False

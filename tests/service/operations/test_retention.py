@@ -1,6 +1,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import pytest
+import sqlalchemy as sa
+
 from tests.service.floor import LOTS, as_file, die_path, first, without_results
 from waferscreen.operations.replay import Candidate, replay
 from waferscreen.operations.retention import Retention, prune
@@ -16,6 +19,7 @@ def test_only_old_lots_that_nobody_needs_are_deleted(floor, admin, wafers, secon
     old, shipping = floor.submit(lot("old")), floor.submit(lot("shipping"))
     floor.dispose(die_path(first(old, "screen")), "release")
     floor.call("GET", f"/v1/wafers/{old['wafers'][0]['id']}/maps/sinf", 200)
+    floor.withdraw(floor.submit(replace(wafers[1], lot_key="old")))
     floor.submit(lot("in one file with held"), without_results(lot("held")))
     floor.post(f"{die_path(first(floor.submit(lot('returned')), 'pass'))}/failures", 201, json={})
     before = datetime.now(UTC)
@@ -40,6 +44,19 @@ def test_a_file_that_another_submission_shares_is_kept(embedded, admin, wafers):
     embedded.post(f"{LOTS}?lot_key=new", 201, content=content)
     assert len(prune(embedded.service, admin, Retention(before))) == 1
     assert embedded.service.files.path(sha256).exists()
+
+
+def test_a_prune_that_fails_to_commit_deletes_no_file(embedded, admin, wafers):
+    embedded.set_recipe(limits={"screen_factor": 1000})
+    reply = embedded.submit(wafers[0])
+    with embedded.service.database.writing() as connection:  # Checked only at the commit.
+        connection.exec_driver_sql("CREATE TABLE notes (lot INTEGER REFERENCES lots DEFERRABLE INITIALLY DEFERRED)")
+        connection.exec_driver_sql("INSERT INTO notes SELECT id FROM lots")
+
+    with pytest.raises(sa.exc.IntegrityError):
+        prune(embedded.service, admin, Retention(datetime.now(UTC)))
+
+    assert embedded.service.files.has(reply["files"][0]["sha256"])
 
 
 def test_the_command_only_lists_unless_told_to_delete(embedded, command, wafers):

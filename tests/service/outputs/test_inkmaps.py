@@ -7,7 +7,7 @@ import pydantic
 import pytest
 from PIL import Image
 
-from waferscreen.outputs.inkmaps import WaferMap, e142, hold_notice, sinf
+from waferscreen.outputs.inkmaps import WaferMap, e142, sinf
 from waferscreen.outputs.picture import COLOURS, png
 from waferscreen.screening.recipe import MapStyle
 from waferscreen_model.errors import InputError, LimitError
@@ -99,7 +99,6 @@ def test_ids_cannot_add_lines_or_markup():
     wafer = replace(wafer_map(), lot_key="L\nRowData:01\x01", wf_key='"><BinCode>')
     assert sinf_rows(wafer) == SEEN
     assert ElementTree.fromstring(e142(wafer)).find(".//{*}Substrate").get("SubstrateId") == wafer.wf_key
-    assert len(hold_notice("p", wafer.lot_key, "1", 2, ["low\nyield"]).splitlines()) == 6
 
 
 @pytest.mark.parametrize(("x", "error"), [(ABSENT, InputError), (2**30, LimitError)])

@@ -11,14 +11,17 @@ def text(value):
 
 
 class Stdf:
-    def __init__(self, order="<", lot="L1", part_type="CHIP", insertion="CP1", temperature="25", started=0, vur=False):
+    def __init__(
+        self, order="<", lot="L1", part_type="CHIP", insertion="CP1", temperature="25", started=0, vur=False,
+        program="program", sublot="", retest=b" ",
+    ):  # fmt: skip
         self.order = order
         self.data = b""
         self.record(0, 10, bytes([1 if order == ">" else 2, 4]))
         if vur:
             self.record(0, 30, text("V4-2007"))
-        texts = (lot, part_type, "node", "tester", "program", "rev2", "", "", "", "", insertion, temperature)
-        self.record(1, 10, self.pack("IIB3sHc", 0, started, 1, b"P  ", 0, b" ") + b"".join(map(text, texts)))
+        texts = (lot, part_type, "node", "tester", program, "rev2", sublot, "", "", "", insertion, temperature)
+        self.record(1, 10, self.pack("IIB3sHc", 0, started, 1, b"P%b " % retest, 0, b" ") + b"".join(map(text, texts)))
 
     def pack(self, codes, *values):
         return struct.pack(self.order + codes, *values)

@@ -43,8 +43,10 @@ def arrow(columns, writer=pa.ipc.new_file, compression=None, batch=None):
 
 
 def json_lot(wafer):
-    names = [name for name in DIE_COLUMNS if name != "has_verdict"]
+    names = [name for name in DIE_COLUMNS if name not in ("has_verdict", "local_time", "retests_back")]
     columns = [getattr(wafer, name).tolist() for name in names]
+    local = np.datetime_as_string(np.nan_to_num(wafer.tested_at).astype("datetime64[s]")).astype(object)
+    columns[names.index("tested_at")] = np.where(wafer.local_time, local, wafer.tested_at).tolist()
     dies = [
         {name: cell for name, cell in zip(names, cells, strict=True) if cell == cell and cell != ABSENT}
         | {"values": values}

@@ -8,9 +8,19 @@ from hypothesis import strategies as st
 
 from tests.service.readers.stdf_files import Stdf
 from tests.service.readers.table_files import assert_same, by_position, rows
-from waferscreen.readers.merging import merge
+from waferscreen.attempts.history import History
+from waferscreen.attempts.log import AttemptLog, joined
 from waferscreen_model.errors import InputError
+from waferscreen_model.names import same_name
 from waferscreen_model.wafer import Setup, Spec, Wafer
+
+
+def history(pieces, **options):
+    return History.of(joined([AttemptLog.of(one) for one in pieces]), **options)
+
+
+def merge(pieces):
+    return history(pieces).latest
 
 
 def piece(xs, values, tests=("a",), **columns):
@@ -77,8 +87,75 @@ def test_pieces_in_different_units_are_refused():
 @given(
     st.lists(st.dictionaries(st.integers(0, 4), st.sampled_from([np.nan, 1, 2, 3]), min_size=1), min_size=3, max_size=3)
 )
-def test_merging_as_pieces_arrive_equals_merging_them_at_once(times_by_x):
+def test_joining_as_pieces_arrive_equals_joining_them_at_once(times_by_x):
     a, b, c = (
         piece(list(dies), [index] * len(dies), tested_at=list(dies.values())) for index, dies in enumerate(times_by_x)
     )
-    assert_same(merge([merge([a, b]), c]), merge([a, b, c]))
+    assert_same(merge([joined([AttemptLog.of(a), AttemptLog.of(b)]).rows, c]), merge([a, b, c]))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("01", "1", True),
+        ("w007", "W7", True),
+        ("00", "0", True),
+        ("10", "1", False),
+        ("101", "11", False),
+        ("0", "", False),
+    ],
+)
+def test_names_differ_by_more_than_case_and_leading_zeros(one, other, same):
+    assert same_name(one, other) == same
+
+
+def attempt(passed, *values, **columns):
+    padded = [*values, *[np.nan] * (4 - len(values))]
+    return piece([0], padded, tests=tuple("abcd"), **({} if passed is None else {"passed": passed}), **columns)
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "passes"),
+    [
+        (attempt(False, 1, 2, 3), attempt(False, 1, 2, 3), True),
+        (attempt(False, 1, 2, 3), attempt(None, 1, 2, 3), True),
+        (attempt(False, 1, 2, 3, tested_at=1), attempt(False, 1, 2, 3, tested_at=9), False),
+        (attempt(False, -2, -2), attempt(False, -2, -2), False),
+        (attempt(False), attempt(False), False),
+        (attempt(False, tested_at=1), attempt(False, tested_at=1), True),
+    ],
+)
+def test_a_fail_that_follows_a_pass_is_a_repeat_only_if_its_results_or_time_show_it(first, again, passes):
+    assert merge([first, attempt(True, 5, 6, 7), again]).passed.tolist() == [passes]
+
+
+def test_a_fail_without_results_is_a_repeat_in_a_file_that_is_sent_again_but_only_once():
+    def file(*attempts):
+        other_die = replace(attempt(True, 1, 2, 3), die_x=np.int32([9]))
+        return joined([AttemptLog.of(one) for one in (other_die, *attempts)]).rows
+
+    failed, mended = attempt(False), attempt(True, 5, 6, 7)
+    assert merge([file(failed), mended, file(failed)]).passed.all()
+    assert not merge([file(failed, mended), file(failed, mended, failed)]).passed.all()
+
+
+def test_a_fuller_copy_completes_its_attempt_and_does_not_follow_a_retest():
+    found = history([attempt(True, 1, 2), attempt(False, 9), attempt(True, 1, 2, 3, 4)])
+    assert rows(found.wafer(np.arange(2))) == [[1, 2, 3, 4], [9, None, None, None]] and found.counts.tolist() == [2]
+
+
+@pytest.mark.parametrize(("hours", "in_doubt"), [(-20, True), (3, True), (15, False)])
+def test_local_and_zoned_times_are_in_doubt_unless_no_zone_could_swap_them(hours, in_doubt):
+    pieces = [attempt(False, 1, tested_at=1e9), attempt(True, 2, tested_at=1e9 + hours * 3600, local_time=True)]
+    assert history(pieces).unzoned.tolist() == [in_doubt]
+
+
+@pytest.mark.parametrize(("month", "last"), [("Jan", 2), ("Jul", 1)])
+def test_a_time_zone_follows_summer_time(wafers_in, month, last):
+    table = f"lot,wafer,x,y,tested_at,a\nL,1,0,0,10 {month} 2026 12:00 +00:00,1\nL,1,0,0,10 {month} 2026 13:30,2\n"
+    assert rows(*wafers_in(table, time_zone="Europe/Berlin")) == [[last]]
+
+
+def test_a_placeholder_position_on_every_row_takes_no_quadratic_time():
+    many = np.arange(60_000.0)
+    assert history([piece(0 * many, 1.001 ** (many % 20_000))]).counts[0] >= 20_000

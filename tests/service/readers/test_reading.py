@@ -71,7 +71,7 @@ def test_folder_is_read_at_any_depth_without_its_clutter(tmp_path):
     (tmp_path / "deep").mkdir()
     (tmp_path / "deep/a.csv").write_bytes(TABLE)
     (tmp_path / ".DS_Store").write_bytes(b"\0\1")
-    assert read([tmp_path]).keys == [("L", "1"), ("L", "2")]
+    assert [(wafer.lot_key, wafer.wf_key) for wafer in read([tmp_path])] == [("L", "1"), ("L", "2")]
 
 
 def test_lot_past_its_memory_decodes_files_again(tmp_path):

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from tests.service.readers.stdf_files import Stdf, varied
 from tests.service.readers.table_files import assert_same, by_position, rows
+from waferscreen.attempts.history import History
+from waferscreen.attempts.log import AttemptLog
 from waferscreen.readers.containers import CutShortError
 from waferscreen.readers.dies import LARGEST_RESULT
 from waferscreen.readers.options import Limits, ReadOptions
@@ -133,7 +135,7 @@ def test_closing_wafer_id_wins_and_blank_ones_stay_apart():
     file = Stdf().wir("old").die(0, 0, [1]).wrr("01").wir("02").die(0, 0, [None, 2]).wrr("")
     wafers = read(file.wir("").die(0, 0, [3]).wrr().wir("").die(0, 0, [4]).wrr().wir("01").die(0, 0, [5]).wrr())
     assert [wafer.wf_key[:7] for wafer in wafers] == ["01", "02", "unnamed", "unnamed"]
-    assert [rows(wafer) for wafer in wafers] == [[[5]], [[2]], [[3]], [[4]]]
+    assert [rows(wafer) for wafer in wafers] == [[[1], [5]], [[2]], [[3]], [[4]]]
     assert wafers[1].tests == ("2:t2",)
 
 
@@ -146,8 +148,9 @@ def test_two_heads_probe_two_wafers_at_once():
 def test_packaged_parts_merge_only_when_flagged_or_declared_unique():
     file = Stdf().die(values=[1], part_id="1").die(values=[2], part_id="2").die(values=[3], part_id="1")
     file.die(values=[4], part_id="2", flags=1).die(values=[5]).die(values=[6], flags=1)
-    assert rows(only(file)) == [[1], [3], [4], [5], [6]]
-    assert rows(only(file, unique_part_ids=True)) == [[3], [4], [5], [6]]
+    log = AttemptLog.of(only(file))
+    assert rows(History.of(log).latest) == [[1], [4], [3], [5], [6]]
+    assert rows(History.of(log, unique_part_ids=True).latest) == [[3], [4], [5], [6]]
     assert (only(file).die_x == ABSENT).all()
 
 

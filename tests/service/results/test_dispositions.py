@@ -38,6 +38,31 @@ def test_the_last_disposition_decides_and_all_stay_on_record(floor, wafers):
     ]
 
 
+def test_a_stale_disposition_is_refused_and_a_double_click_acts_once(floor, wafers):
+    [seen] = floor.submit(without_results(wafers[0]))["wafers"]
+    path = f"/v1/wafers/{seen['id']}"
+    scrap = floor.dispose(path, "scrap", sequence=seen["sequence"])
+    assert floor.dispose(path, "scrap", sequence=seen["sequence"]) == scrap
+
+    for state in ({"sequence": seen["sequence"]}, {"revision": seen["revision"]}, {}):
+        assert "has scrapped the wafer" in floor.dispose(path, "release", 409, **state)["detail"]
+
+    assert (floor.get(path)["status"], floor.get(f"{path}/dispositions")["items"]) == ("scrapped", [scrap])
+    floor.dispose(path, "release", sequence=floor.get(path)["sequence"])
+    assert floor.get(path)["status"] == "released"
+
+
+def test_a_disposition_goes_stale_with_a_retest_but_not_with_one_of_another_die(embedded, wafers):
+    reply = embedded.submit(wafers[0])
+    one, two, three = [die_path(die) for die in reply["dies"] if die["decision"] == "screen"][:3]
+    seen = {"sequence": reply["wafers"][0]["sequence"]}
+    embedded.dispose(one, "scrap", **seen)
+    embedded.dispose(two, "release", **seen)
+    embedded.dispose(one, "release", 409, **seen)
+    embedded.submit(retested(wafers[0], 0, like=1))
+    assert "revision 2" in embedded.dispose(three, "release", 409, **seen)["detail"]
+
+
 def test_only_what_is_stopped_can_be_released_and_never_a_tester_fail(embedded, wafers):
     reply = embedded.submit(wafers[0])
     assert "never ships" in embedded.dispose(die_path(first(reply, "fail")), "release", 409)["detail"]

@@ -47,7 +47,7 @@ def test_rules_advise_until_the_recipe_makes_them_binding(model, fab):
     rebinned = (advised.flags & Rule.GDBN > 0) & (advised.decision == Decision.PASS)
     assert np.array_equal(advised.decision, advised.scores.decision)
     assert np.array_equal(bound.decision != advised.decision, rebinned)
-    assert set(bound.reason[rebinned]) == {"rule gdbn"} and not bound.ships[rebinned].any()
+    assert set(bound.reason[rebinned]) == {"rule gdbn"} and not bound.eligible[rebinned].any()
     assert bound.summary.loss["gdbn"] == rebinned.sum()
     assert sum(bound.summary.loss.values()) == len(wafer) - bound.summary.shipped
 
@@ -101,14 +101,14 @@ def test_sampled_testing_lifts_the_hold_and_says_what_ships(model, wafer, binned
     wafer.values[rows] = np.nan
     result = screen(model, Recipe(sampled_testing=binned), wafer)
     assert result.status == "ok" and (result.decision[rows] == Decision.UNSCORED).all()
-    assert set(result.ships[rows]) == {binned == "good"}
+    assert set(result.eligible[rows]) == {binned == "good"}
 
 
 def test_sampled_testing_does_not_excuse_aborted_dies(model, wafer):
     rows = np.flatnonzero(wafer.passed)[:20]
     wafer.values[rows], wafer.aborted[rows] = np.nan, True
     result = screen(model, Recipe(sampled_testing="good"), wafer)
-    assert result.status == "hold" and not result.ships[rows].any()
+    assert result.status == "hold" and not result.eligible[rows].any()
 
 
 def test_a_wafer_without_verdicts_is_held(model, wafer):
@@ -164,6 +164,6 @@ def test_a_real_sampled_wafer_is_held_only_until_the_recipe_declares_it(sample_d
     has_results = np.isfinite(wafer.values).any(axis=1)
     assert len(result.decision) == 1456
     assert np.array_equal(np.isfinite(result.scores.score), wafer.passed & has_results)
-    assert not result.ships[~has_results].any()
+    assert not result.eligible[~has_results].any()
     assert causes(model, wafer) == ["unscored"]
     assert causes(model, wafer, sampled_testing="good") == causes(model, training[0], sampled_testing="good") == []

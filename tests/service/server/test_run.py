@@ -38,6 +38,13 @@ def test_results_survive_a_kill_and_equal_the_score_command(database_url, bundle
     assert verdicts(pq.read_table(scored).to_pylist()) == verdicts(reply["dies"])
 
 
+def test_a_restart_with_the_same_model_option_does_not_undo_a_later_activation(bundle, second_bundle, tmp_path):
+    for folders in ([bundle, second_bundle], [bundle]):
+        with RunningService(tmp_path, models=folders) as running:
+            models = Floor(running.client).get("/v1/products/demo/models")["items"]
+        assert [model["active"] for model in models] == [True, False]
+
+
 def test_outages_give_503_and_pass_by_themselves(postgres, bundle, wafers, tmp_path):
     with RunningService(tmp_path, postgres.new_database(), [bundle]) as running:
         floor = Floor(running.client)

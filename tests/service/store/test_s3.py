@@ -21,6 +21,10 @@ def test_replicas_share_models_and_lots_through_s3_and_an_outage_gives_503(
                 s3.client.head_object(Bucket=s3.bucket, Key=stored["files"][0]["sha256"])["ContentLength"]
                 == stored["files"][0]["size_bytes"]
             )
+            s3.client.delete_object(Bucket=s3.bucket, Key=stored["files"][0]["sha256"])
+            assert "send it again" in one.submit(wafers[0].take(rows[:5]), expect=409)["detail"]
+            one.submit(wafers[0].take(rows[:100]), expect=200)
+            one.submit(wafers[0].take(rows[:5]))
 
             s3.process.kill()
             s3.process.wait()

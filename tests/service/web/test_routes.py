@@ -68,7 +68,7 @@ def test_a_die_whose_measurements_are_lost_still_shows_its_record(embedded, wafe
     die = first(embedded.submit(wafers[0]), "screen")
     shutil.rmtree(embedded.service.settings.data_dir / "files")
     page = signed_in(embedded).open(die_page(die))
-    assert "restore it from a backup" in page
+    assert "restore a backup" in page
     assert "Release die" in page
 
 
@@ -93,6 +93,29 @@ def test_releasing_a_held_wafer_brings_its_ink_map(floor, wafers):
     assert "Probe card cleaned" in visitor.open("/wafers/1")
     assert visitor.send("/wafers/1/maps/sinf", 200).content == floor.client.get("/v1/wafers/1/maps/sinf").content
     assert floor.get("/v1/wafers/1/issued-maps")["items"][0]["created_by"] == "engineer"
+
+
+def test_a_release_from_a_page_opened_before_a_scrap_is_refused_and_a_double_click_acts_once(floor, wafers):
+    floor.submit(without_results(wafers[0]))
+    one, other = signed_in(floor, "engineer"), signed_in(floor)
+    [sequence] = re.findall(r'name="sequence" value="(.*?)"', other.open("/wafers/1"))
+    for _ in range(2):
+        one.send("/wafers/1/dispositions", action="scrap", comment="Cracked", sequence=sequence)
+
+    refused = other.send("/wafers/1/dispositions", 409, action="release", comment="Looks fine", sequence=sequence)
+
+    assert "Cracked" in refused.text and floor.get("/v1/wafers/1")["status"] == "scrapped"
+    assert len(floor.get("/v1/wafers/1/dispositions")["items"]) == 1
+
+
+def test_the_pages_of_withdrawn_wafers_and_dies_open(embedded, wafers):
+    pieces = [embedded.submit(wafers[0].take(rows)) for rows in np.array_split(np.arange(len(wafers[0])), 2)]
+    visitor = signed_in(embedded)
+    for piece in pieces:
+        embedded.withdraw(piece)
+        pages = [visitor.open(path) for path in ("/", "/lots/1", "/products", "/wafers/1", "/wafers/1/dies/0")]
+        assert "This die is withdrawn" in pages[-1] and "Release die" not in pages[-1]
+    assert "Every submission of the wafer was withdrawn" in pages[-2]
 
 
 def test_a_release_from_a_page_that_a_reprobe_has_overtaken_is_refused(embedded, wafers):

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import attachment
 from waferscreen.outputs.tables import write_csv
-from waferscreen.records import Page, StrictRecord
+from waferscreen.records import Page, StrictRecord, WithdrawalRequest
 from waferscreen.results import dies, explaining, failures, similar
 from waferscreen.results.dispositions import DispositionRequest, dispose
 from waferscreen.screening.shipping import Disposition
@@ -87,6 +87,14 @@ def record_failure(
 ) -> failures.Recorded:
     """Record that the die was confirmed bad."""
     return failures.record_failure(service, caller, wafer_id, row, body)
+
+
+@router.post(_DIE + "/failures/{failure_id}/withdraw")
+def withdraw_failure(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, failure_id: Id, body: WithdrawalRequest
+) -> failures.WithdrawnFailure:
+    """Take back a failure that was recorded by mistake."""
+    return failures.withdraw_failure(service, caller, wafer_id, row, failure_id, body)
 
 
 def _csv(tables: Iterable[pa.Table]) -> Iterator[bytes]:

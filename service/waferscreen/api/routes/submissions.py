@@ -9,9 +9,10 @@ from waferscreen.api.replies import TABLE_CONTENT, table_reply
 from waferscreen.api.uploads import documented_body, with_files
 from waferscreen.ingest.receive import Hints, Received, submit
 from waferscreen.ingest.reply import Submission, get_receipt
+from waferscreen.ingest.withdraw import withdraw_submission
 from waferscreen.readers.json_lot import JsonLot
 from waferscreen.readers.options import UPLOAD_LIMITS
-from waferscreen.records import StrictRecord
+from waferscreen.records import StrictRecord, WithdrawalRequest
 from waferscreen.results.dies import ScreenedDie
 
 router = APIRouter(tags=["submissions"])
@@ -67,3 +68,10 @@ def get_submission(service: TheService, caller: TheCaller, submission_id: str, a
     response.headers["Location"] = f"/v1/submissions/{submission_id}"
     response.headers["X-Model-Version"] = receipt.submission.model_version
     return response
+
+
+@router.post("/submissions/{submission_id}/withdraw")
+def withdraw(service: TheService, caller: TheCaller, submission_id: str, body: WithdrawalRequest) -> Submission:
+    """Take back a submission that was sent by mistake. Its wafers are screened again without it."""
+    withdraw_submission(service, caller, submission_id, body)
+    return get_receipt(service, caller, submission_id).submission

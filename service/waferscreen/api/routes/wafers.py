@@ -53,7 +53,7 @@ def get_results(
     service: TheService, caller: TheCaller, wafer_id: Id, revision: RevisionNumber = None, accept: Accept = ""
 ) -> Response:
     """The result table, with a list for each column."""
-    return table_reply(accept, wafers.get_state(service, caller, wafer_id, revision).table)
+    return table_reply(accept, wafers.get_state(service, caller, wafer_id, revision).standing_table)
 
 
 @router.get(_WAFER + "/tests")

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from waferscreen.readers.containers import CutShortError
-from waferscreen.readers.dies import Group, group, in_good_bin, rows_by_code
+from waferscreen.readers.dies import Group, Names, group, in_good_bin, rows_by_code
 from waferscreen.readers.options import Limits, ReadOptions, check_density, check_limit
 from waferscreen.readers.stdf import scan
 from waferscreen.readers.stdf.records import Datalog, Headers, name_tests, read_headers
 from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import Doubles, Indices, Ints, Mask, Spec, Wafer
+from waferscreen_model.wafer import Doubles, Indices, Ints, Spec, Wafer
 
 _SUPERSEDES_ID, _SUPERSEDES_POSITION, _ABORTED, _FAILED, _NO_VERDICT = 1, 2, 4, 8, 16
 _MOST_PIN_RECORDS = 1 << 18
@@ -90,12 +90,13 @@ def _groups(log: Datalog, headers: Headers, parts: scan.Longs, options: ReadOpti
         for visit in headers.visits
     ] + [""]
     dies = _dies(log, headers, parts, np.where(times > 0, times, np.nan)[visit_of_part], options)
+    dies = replace(dies, marked_retest=headers.marked_retest)
     wafer_of_part = np.unique(keys, return_inverse=True)[1][visit_of_part]
     groups = []
     for rows in rows_by_code(wafer_of_part):
         wf_key = keys[visit_of_part[rows[0]]]
-        standing = rows[~_superseded(dies.take(rows), parts[rows, scan.FLAGS], bool(wf_key))]
-        groups.append(group(dies, standing, headers.lot_key, wf_key, options))
+        dies.retests_back[rows] = _retests_back(dies.take(rows), parts[rows, scan.FLAGS], bool(wf_key))
+        groups.append(group(dies, rows, Names(headers.lot_key, wf_key, headers.sublot), options))
     return groups
 
 
@@ -127,26 +128,27 @@ def _dies(log: Datalog, headers: Headers, parts: scan.Longs, tested_at: Doubles,
         hard_bin=hard_bin,
         soft_bin=soft_bin,
         tested_at=tested_at,
+        local_time=~np.isnan(tested_at),
         passed=np.where(flagged, flags & _FAILED == 0, good_bin),
         has_verdict=flagged | binned,
         aborted=flags & _ABORTED != 0,
     )
 
 
-def _superseded(dies: Wafer, flags: scan.Longs, on_wafer: bool) -> Mask:
-    """Parts that a later one says it replaces. Dies on a wafer merge by position, whatever their flags say."""
-    gone = np.zeros(len(dies), dtype=bool)
+def _retests_back(dies: Wafer, flags: scan.Longs, on_wafer: bool) -> Ints:
+    """For parts that say they supersede an earlier one. Dies on a wafer go by position, whatever their flags say."""
+    back = np.zeros(len(dies), dtype=np.int32)
     if not (flags & (_SUPERSEDES_ID | _SUPERSEDES_POSITION)).any():
-        return gone
+        return back
     located = dies.located
     latest: dict[object, int] = {}
     for row in np.flatnonzero(~(located & on_wafer)).tolist():
         position = (dies.die_x[row], dies.die_y[row]) if located[row] else None
         for flag, key in ((_SUPERSEDES_ID, dies.part_id[row]), (_SUPERSEDES_POSITION, position)):
             if key and flags[row] & flag and key in latest:
-                gone[latest[key]] = True
+                back[row] = row - latest[key]
             latest[key] = row
-    return gone
+    return back
 
 
 def _with_results(groups: list[Group], found: scan.Scan, named: list[tuple[str, Spec]], limits: Limits) -> list[Wafer]:

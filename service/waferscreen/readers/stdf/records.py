@@ -71,6 +71,8 @@ class Headers:
     setup: Setup
     visits: list[Visit]
     pins: dict[int, str]
+    sublot: str = ""
+    marked_retest: bool = False
 
 
 def read_headers(log: Datalog, offsets: list[int]) -> Headers:
@@ -114,8 +116,11 @@ def _decoded(text: memoryview) -> str:
 def _with_master(headers: Headers, mir: Fields) -> Headers:
     mir.skip(4)
     started_at = mir.take("I") or 0
-    mir.skip(7)
-    lot_key, part_type, _, _, program, revision, _, _, _, _, insertion, temperature = (mir.text() for _ in range(12))
+    mir.skip(2)
+    retest = b"1" <= (code := mir.take("c") or b" ") <= b"9" or code == b"Y"  # A digit counts the earlier tests.
+    mir.skip(4)
+    lot_key, part_type, _, _, program, revision, sublot = (mir.text() for _ in range(7))
+    _, _, _, insertion, temperature = (mir.text() for _ in range(5))
     setup = replace(
         headers.setup,
         part_type=part_type,
@@ -124,7 +129,7 @@ def _with_master(headers: Headers, mir: Fields) -> Headers:
         insertion=insertion,
         temperature=temperature,
     )
-    return replace(headers, lot_key=lot_key, started_at=started_at, setup=setup)
+    return replace(headers, lot_key=lot_key, started_at=started_at, setup=setup, sublot=sublot, marked_retest=retest)
 
 
 def _with_geometry(setup: Setup, wcr: Fields) -> Setup:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from waferscreen.readers.dies import tidy_name
 from waferscreen.readers.options import DecimalMark
@@ -84,7 +84,7 @@ class Column:
         codes = coded.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy()
         return pa.concat_arrays([texts, pa.array([""], pa.large_string())]), codes
 
-    def parsed(self, parse: Callable[[str], Any], dtype: type, problem: str) -> NDArray[Any]:
+    def parsed(self, parse: Callable[[str], Any], dtype: DTypeLike, problem: str) -> NDArray[Any]:
         """Apply `parse`, which raises ValueError, once to each different cell."""
         texts, codes = self.distinct
         values: NDArray[Any] = np.zeros(len(texts), dtype=dtype)

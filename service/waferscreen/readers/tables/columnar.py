@@ -31,7 +31,8 @@ _FETCH_BYTES = 128 * MIB
 class Notes(msgspec.Struct):
     """What a die table has no column for. A list of these is kept in the schema's metadata."""
 
-    wafers: list[tuple[str, str]]
+    wafers: list[tuple[str, ...]]
+    """Each one's lot and wafer id, and its sublot if the table has that column."""
     setup: Setup
     specs: dict[str, JsonSpec]
 
@@ -45,7 +46,8 @@ def read_columnar(body: Body, options: ReadOptions) -> list[Wafer]:
         key: (note.setup, specs) for note in notes for specs in [specs_from_json(note.specs)] for key in note.wafers
     }
     for index, wafer in enumerate(wafers):
-        if found := known.get((wafer.lot_key, wafer.wf_key)):
+        names = (wafer.lot_key, wafer.wf_key, wafer.sublot)
+        if found := known.get(names) or known.get(names[:2]):
             wafers[index] = replace(wafer, setup=found[0], specs=found[1])
     return wafers
 

@@ -12,6 +12,7 @@ from waferscreen_model.errors import InputError
 _DIE_WORDS = {
     "lot_key": "lot lotid lotno lotnum lotnumber lotname",
     "wf_key": "wafer waferid waferno wafernum wafernumber waferkey wafername wf wfid wfno",
+    "sublot": "sublotid sublotno sublotnum sublotnumber sblot sblotid",
     "die_x": "x xcoord xcoordinate coordx xpos posx xloc locx xindex xadr diecol diecolumn",
     "die_y": "y ycoord ycoordinate coordy ypos posy yloc locy yindex yadr dierow",
     "part_id": "part partno serial serialno serialnumber sn dieid dutid dutno unitid chipid",

@@ -81,8 +81,7 @@ def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_
         fetch=lambda positions: [table.column(position) for position in positions],
         place=lambda row: f"{line_word} {next(islice(text.dies(layout), row, None), (row, ()))[0]}",
         escaped=True,
-        lot_key=layout.lot_key,
-        wf_key=layout.wf_key,
+        wafer=layout.wafer,
         specs=layout.specs,
         setup=layout.setup,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from waferscreen.readers.dies import one_line, tidy_name
+from waferscreen.readers.dies import Names, one_line, tidy_name
 from waferscreen.readers.tables.cells import ANY_NUMBER, BLANKS, unescape_formula
 from waferscreen.readers.tables.columns import DIE_ROLES, plain, role_of
 from waferscreen_model.errors import InputError
@@ -36,8 +36,8 @@ class TableLayout:
     names: list[str]
     first_die: int
     """How many rows come before the first die."""
-    lot_key: str
-    wf_key: str
+    wafer: Names
+    """As the lines above the header give them."""
     specs: dict[str, Spec]
     setup: Setup
     label_column: int | None
@@ -103,8 +103,7 @@ def find_layout(head: Sequence[Row], mapping: Mapping[str, str]) -> TableLayout:
     return TableLayout(
         names,
         header + 1 + count,
-        lot_key=next((value for key, value in facts if role_of(key, mapping) == "lot_key"), ""),
-        wf_key=next((value for key, value in facts if role_of(key, mapping) == "wf_key"), ""),
+        Names(*(next((text for key, text in facts if role_of(key, mapping) == role), "") for role in Names._fields)),
         specs=_specs(names, described),
         setup=_setup(facts),
         label_column=next(at for at, cell in enumerate(labelled) if cell) if labelled else None,

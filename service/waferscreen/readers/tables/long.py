@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from waferscreen.attempts.identity import joint_codes
 from waferscreen.readers.options import DecimalMark, ReadOptions, check_density, check_limit
 from waferscreen.readers.tables.cells import Column
 from waferscreen.readers.tables.columns import DIE_ROLES, MAPPING_HINT, Columns
-from waferscreen.readers.tables.sheet import Rows, Sheet, joint_codes, read_rows
+from waferscreen.readers.tables.sheet import Rows, Sheet, read_rows
 from waferscreen.readers.tables.wide import settle_decimal, with_tests
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Doubles, Indices, Spec, Wafer
 
 BYTES_PER_ROW = 150
 """The memory that a row takes while the table is turned."""
+_MOST_ATTEMPTS = 100
 
 
 def read_long(sheet: Sheet, layout: Columns, options: ReadOptions) -> list[Wafer]:
@@ -29,15 +31,15 @@ def read_long(sheet: Sheet, layout: Columns, options: ReadOptions) -> list[Wafer
     values = _numbers(columns["value"], decimal)
     test_of_row, first_rows, tests = _tests(columns)
     die_of_row = _die_of_row(rows, sheet, layout)
-    die_count = int(die_of_row.max()) + 1
-    options.limits.check_shape(die_count, len(tests))
-    check_density(die_count * len(tests), sheet.rows)
+    counted, attempt_of_row = _attempts(die_of_row, test_of_row, rows.dies.tested_at)
+    attempt_count = int(attempt_of_row[-1]) + 1
+    options.limits.check_shape(attempt_count, len(tests))
+    check_density(attempt_count * len(tests), sheet.rows)
 
-    counted = _last_attempts(die_of_row, test_of_row, rows.dies.tested_at)
-    dies = _one_row_each(rows, die_of_row, counted)
-    by_test = np.full((len(tests), die_count), np.nan, dtype=np.float32)
+    dies = _one_row_each(rows, die_of_row, counted, attempt_of_row)
+    by_test = np.full((len(tests), attempt_count), np.nan, dtype=np.float32)
     with np.errstate(over="ignore"):
-        by_test[test_of_row[counted], die_of_row[counted]] = values[counted]
+        by_test[test_of_row[counted], attempt_of_row] = values[counted]
     specs = dict(zip(tests, _specs(columns, test_of_row, first_rows, decimal), strict=False))
     wafers = with_tests(dies.groups(options), tests, lambda block: by_test[block.start : block.stop])
     return [replace(wafer, specs=specs) for wafer in wafers]
@@ -68,6 +70,24 @@ def _die_of_row(rows: Rows, sheet: Sheet, layout: Columns) -> Indices:
     return joint_codes(rows.wafers, dies.die_x, dies.die_y, *(column.coded()[1] for column in part_ids))[0]
 
 
+def _attempts(die_of_row: Indices, test_of_row: Indices, tested_at: Doubles) -> tuple[Indices, Indices]:
+    """All the rows, by die and then by attempt, and the number of each one's attempt."""
+    rounds = [_last_attempts(die_of_row, test_of_row, tested_at)]
+    left = np.delete(np.arange(len(die_of_row)), rounds[0])
+    while len(left):
+        check_limit(len(rounds) + 1, _MOST_ATTEMPTS, "results of one test on one die")
+        dies = np.unique(die_of_row[left], return_inverse=True)[1]
+        last = _last_attempts(dies, test_of_row[left], tested_at[left])
+        rounds.insert(0, left[last])
+        left = np.delete(left, last)
+    rows, round_of_row = (
+        np.concatenate(rounds),
+        np.repeat(np.arange(len(rounds), dtype=np.int8), list(map(len, rounds))),
+    )
+    order = np.argsort(die_of_row[rows], kind="stable")
+    return rows[order], joint_codes(die_of_row[rows[order]], round_of_row[order])[0]
+
+
 def _last_attempts(die_of_row: Indices, test_of_row: Indices, tested_at: Doubles) -> Indices:
     """The rows of each die's last test, by die and then in order of testing.
 
@@ -90,14 +110,15 @@ def _last_attempts(die_of_row: Indices, test_of_row: Indices, tested_at: Doubles
     return np.asarray(order[is_last & np.where(timed[dies], times >= repeated_at[dies], by_position)])
 
 
-def _one_row_each(rows: Rows, die_of_row: Indices, counted: Indices) -> Rows:
-    """A die has the ids of its last row, and passes only if all the rows of its last attempt do."""
-    firsts = np.flatnonzero(np.diff(die_of_row[counted], prepend=-1))
+def _one_row_each(rows: Rows, die_of_row: Indices, counted: Indices, attempt_of_row: Indices) -> Rows:
+    """An attempt has the ids of its last row, and passes only if all its rows do."""
+    firsts = np.flatnonzero(np.diff(attempt_of_row, prepend=-1))
     last = rows.take(counted[np.append(firsts[1:], len(counted)) - 1])
     verdicts: dict[str, NDArray[Any]] = {
         name: join.reduceat(getattr(rows.dies, name)[counted], firsts)
         for name, join in (("passed", np.logical_and), ("has_verdict", np.logical_or), ("aborted", np.logical_or))
     }
+    verdicts["retests_back"] = (np.diff(die_of_row[counted[firsts]], prepend=-1) == 0).astype(np.int32)
     return replace(last, dies=replace(last.dies, **verdicts))  # type: ignore[arg-type]
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from waferscreen.readers.dies import Group, group, in_good_bin, rows_by_code
+from waferscreen.attempts.identity import joint_codes
+from waferscreen.readers.dies import Group, Names, group, in_good_bin, rows_by_code
 from waferscreen.readers.options import ReadOptions, check_limit
 from waferscreen.readers.tables.cells import VERDICT_WORDS, Column, is_text, stored_type
 from waferscreen.readers.tables.columns import DIE_ROLES, MAPPING_HINT, Columns, plain
@@ -18,6 +18,7 @@ from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Indices, Mask, Setup, Spec, Wafer
 
 _SUMMARY = r"(?i)^((grand |sub)?totals?|sum|mean|average|avg|median|std ?dev|stdev|min|max):?$"
+_UNNAMED = Names("", "", "")
 _MAYBE_VERDICTS = ("result", "testresult", "status", "verdict", "outcome")
 
 
@@ -31,8 +32,8 @@ class Sheet:
     """Takes positions in ascending order. May be called from several threads."""
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
     escaped: bool = False
-    lot_key: str = ""
-    wf_key: str = ""
+    wafer: Names = _UNNAMED
+    """For rows that do not name their own."""
     specs: Mapping[str, Spec] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup)
 
@@ -52,8 +53,7 @@ class Sheet:
 class Rows:
     """The ids of a table's rows, before they are sorted into wafers."""
 
-    keys: list[tuple[str, str]]
-    """Each wafer's lot and wafer id."""
+    keys: list[Names]
     wafers: Indices
     """Each row's place in `keys`."""
     dies: Wafer
@@ -63,20 +63,7 @@ class Rows:
         return Rows(self.keys, self.wafers[rows], self.dies.take(rows))
 
     def groups(self, options: ReadOptions) -> list[Group]:
-        groups = []
-        for rows in rows_by_code(self.wafers):
-            lot_key, wf_key = self.keys[int(self.wafers[rows[0]])]
-            groups.append(group(self.dies, rows, lot_key, wf_key, options))
-        return groups
-
-
-def joint_codes(*columns: NDArray[Any]) -> tuple[Indices, Indices]:
-    """Number the combinations of some 32-bit columns in order of first appearance, and find each one's first row."""
-    codes: NDArray[Any] = np.zeros(len(columns[0]), dtype=np.int32)
-    for column in columns:
-        if column.min() != column.max():
-            codes = pa.array((codes.astype(np.int64) << 32) + column).dictionary_encode().indices.to_numpy()
-    return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        return [group(self.dies, rows, self.keys[self.wafers[rows[0]]], options) for rows in rows_by_code(self.wafers)]
 
 
 def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
@@ -90,13 +77,13 @@ def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
     if "passed" not in ids and (verdicts := _verdicts_by_content(sheet, layout, options)):
         ids["passed"] = verdicts
     dies = Wafer.of(np.empty((sheet.rows, 0)), (), setup=sheet.setup, **_die_columns(ids, sheet.rows, options))
-    (lot_keys, lots), (wf_keys, wfs) = (
+    coded = [
         ids[role].coded() if role in ids else (np.array([default], dtype=object), np.zeros(sheet.rows, np.intp))
-        for role, default in (("lot_key", sheet.lot_key), ("wf_key", sheet.wf_key))
-    )
-    wafers, firsts = joint_codes(lots, wfs)
+        for role, default in sheet.wafer._asdict().items()
+    ]
+    wafers, firsts = joint_codes(*(codes for _, codes in coded))
     check_limit(len(firsts), options.limits.wafers, "wafers")
-    rows = Rows(list(zip(lot_keys[lots[firsts]], wf_keys[wfs[firsts]], strict=True)), wafers, dies)
+    rows = Rows(list(map(Names, *(names[codes[firsts]] for names, codes in coded))), wafers, dies)
     _check_all_are_dies(rows, ids)
     return rows
 
@@ -114,7 +101,7 @@ def _die_columns(ids: Mapping[str, Column], count: int, options: ReadOptions) ->
     if "part_id" in ids:
         dies["part_id"] = ids["part_id"].texts()
     if "tested_at" in ids:
-        dies["tested_at"] = read_times(ids["tested_at"])
+        dies["tested_at"], dies["local_time"] = read_times(ids["tested_at"])
     return dies
 
 
@@ -141,7 +128,7 @@ def _check_all_are_dies(rows: Rows, ids: Mapping[str, Column]) -> None:
     located = dies.located
     unnamed = ~(located | (dies.site != ABSENT) | dies.has_verdict)
     unnamed[unnamed] = dies.part_id[unnamed] == ""
-    for role, blank_keys in zip(("lot_key", "wf_key"), (np.array(rows.keys, dtype=object) == "").T, strict=True):
+    for role, blank_keys in zip(("lot_key", "wf_key"), (np.array(rows.keys, dtype=object) == "").T, strict=False):
         blank = blank_keys[rows.wafers]
         if (~blank & (located | unnamed)).any():
             _refuse_first(ids, role, blank & (located | unnamed), "leaves the row's die unknown; fill it in")

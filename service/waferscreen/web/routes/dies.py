@@ -2,7 +2,7 @@ from fastapi import APIRouter, Request, Response
 
 from waferscreen.api.parameters import Id, TheCaller, TheService
 from waferscreen.api.routes import dies as api
-from waferscreen.errors import BusyError, UnavailableError
+from waferscreen.errors import BusyError, ConflictError, UnavailableError
 from waferscreen.products.catalog import list_products
 from waferscreen.results import dies, explaining, failures, similar
 from waferscreen.results.dispositions import DispositionRequest, dispose
@@ -49,7 +49,7 @@ def show_die(request: Request, service: TheService, caller: TheCaller, wafer_id:
     if detail.die.score is not None:
         try:
             found = explaining.explain_die(service, caller, wafer_id, row, revision)
-        except (BusyError, UnavailableError) as error:  # The die's record needs no measurements, so show it still.
+        except (BusyError, ConflictError, UnavailableError) as error:  # The die's record needs no measurements.
             trouble = str(error)
     return render(
         request,

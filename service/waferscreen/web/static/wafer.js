@@ -18,7 +18,8 @@ let whatIf = null;
 /** Sampled testing clears dies that nobody released, and an earlier screen holds back dies that nobody scrapped. */
 function outcomeAt(row) {
   if (outcomes[row] === "released" && dies.decision[row] === "unscored") return "unscored but cleared";
-  return outcomes[row] === "scrapped" && dies.screened_before[row] ? "screened before" : outcomes[row];
+  if (outcomes[row] !== "scrapped") return outcomes[row];
+  return dies.screened_before[row] ? "screened before" : dies.in_doubt[row] ? "in doubt" : "scrapped";
 }
 
 function tally(values) {
@@ -38,6 +39,7 @@ function byLabel(labels, colours) {
 function byDecision() {
   const labels = outcomes.map((_, row) => outcomeAt(row)), colours = new Map(OUTCOMES.map(name => [name, colour(name)]));
   colours.set("unscored but cleared", colour("released")).set("screened before", colour("scrapped"));
+  colours.set("in doubt", colour("unscored")).set("withdrawn", colour("line"));
   for (const row of whatIf?.newly_screened ?? []) labels[row] = "would be screened";
   for (const row of whatIf?.cleared ?? []) labels[row] = "would pass";
   return byLabel(labels, colours.set("would be screened", "#56b4e9").set("would pass", "#56b4e9"));
