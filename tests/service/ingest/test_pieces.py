@@ -1,6 +1,5 @@
 """What a wafer costs when it comes in many pieces, and what stays on record of each."""
 
-import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -22,24 +21,27 @@ def stored_bytes(floor):
     return sum(path.stat().st_size for path in floor.service.settings.data_dir.rglob("*") if path.is_file())
 
 
-def cpu_seconds(floor, wafer):
-    body = as_file([wafer], ".csv")
-    start = time.process_time()
-    floor.call("POST", LOTS, 201, content=body)
-    return time.process_time() - start
+def post(floor, wafer):
+    return floor.post(LOTS, 201, content=as_file([wafer], ".csv"))
 
 
-def test_80_pieces_take_little_more_room_and_the_last_little_more_time_than_one_post(embedded):
+def test_80_pieces_take_little_more_room_than_one_post(embedded):
     [wafer] = Fab(tests=40, dies=2000, seed=0).lot("L1", wafers=1).wafers
     empty = stored_bytes(embedded)
-    cpu_seconds(embedded, replace(wafer, lot_key="whole"))
+    post(embedded, replace(wafer, lot_key="whole"))
     whole_bytes = stored_bytes(embedded) - empty
 
-    seconds = [cpu_seconds(embedded, piece) for piece in in_pieces(wafer, 80)]
+    for piece in in_pieces(wafer, 80):
+        post(embedded, piece)
 
     assert stored_bytes(embedded) - empty - whole_bytes < 3 * whole_bytes
-    whole_seconds = [cpu_seconds(embedded, replace(wafer, lot_key=name)) for name in "ABC"]
-    assert min(seconds[-3:]) < 2 * min(whole_seconds)
+
+
+def test_the_last_piece_opens_none_of_the_earlier_files(embedded, wafers):
+    *earlier, last = in_pieces(wafers[0], 4)
+    for reply in [post(embedded, piece) for piece in earlier]:
+        embedded.service.files.delete(reply["files"][0]["sha256"])
+    assert len(post(embedded, last)["dies"]) == len(wafers[0])
 
 
 def test_every_revision_reads_as_it_was_answered_though_its_table_was_dropped(floor, admin, wafers, tmp_path):
