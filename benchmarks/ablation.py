@@ -59,7 +59,7 @@ class Seen:
 
     def with_evidence(self, kind: Kind, own: Floats, train: "Seen", healthy: Floats, ranked: Mask) -> Surprise:
         """The surprise with one kind's evidence replaced, and ranked by the training dies marked `ranked`."""
-        ranking = fit_ranking(healthy, train.by_wafer(ranked & ~train.gross))
+        ranking = fit_ranking(kind, healthy, train.by_wafer(ranked & ~train.gross))
         matched = [ranking.matched(own[dies], np.flatnonzero(~self.gross[dies])) for dies in self.by_wafer()]
         return {**self.surprise, kind: ranking.surprise(np.concatenate(matched))}
 

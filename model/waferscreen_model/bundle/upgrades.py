@@ -45,7 +45,7 @@ def upgrade_arrays(stored: Mapping[str, Arrays], format_version: int) -> Mapping
         "sites.spread": np.full(tests, np.inf),
     }
     kinds = [name.removesuffix(".knots") for name in files["calibration"] if name.endswith(".knots")]
-    files["calibration"] |= {f"{kind}.follows_wafer": np.zeros(()) for kind in kinds} | {"score_width": np.zeros(())}
+    files["calibration"] |= {f"{kind}.max_stretch": np.zeros(()) for kind in kinds} | {"score_width": np.zeros(())}
     if "failures" in files:  # resemblance had a weight among the other kinds, and no scale of its own
         files["failures"] |= {"scale.surprise": np.zeros(1), "scale.score": np.zeros(1)}
     return files

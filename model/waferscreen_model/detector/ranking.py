@@ -22,6 +22,8 @@ _SOFTENING = 50.0  # nepers past which surprise grows only logarithmically, so t
 _BULK = (0.3, 0.8)
 _HALF_TRUST_DIES = 20  # a wafer this small has its bulk believed by half
 _MAX_STRETCH = 2.0
+# Subtle defects on many dies widen these kinds, and matching that would hide them. Healthy lots widen them little.
+_MAX_STRETCHES = dict.fromkeys((Kind.TEST, Kind.PROGRAM, Kind.PROGRAM_SHIFT), 1.2)
 _MAX_SHIFT = 2.0  # in widths of the bulk
 # Many tests that each have a slightly longer tail on a new lot leave each kind's bulk alone, yet widen the score's.
 # Real defects widen it too, so it is matched only in part, and within tight bounds.
@@ -35,17 +37,17 @@ class Ranking:
     knots: Doubles
     """Quantiles of healthy dies' evidence, up to where an exponential tail starts."""
     tail_scale: Doubles
-    follows_wafer: Doubles
-    """Both are scalars. The second is 1 if each wafer's bulk is first matched to training's, else 0."""
+    max_stretch: Doubles
+    """Both are scalars. The second bounds `matched`, and is 0 if wafers are ranked as they are."""
 
     @classmethod
-    def fit(cls, healthy: ArrayLike, least_scale: float = 1e-3, follows_wafer: bool = False) -> Self:
+    def fit(cls, healthy: ArrayLike, least_scale: float = 1e-3, max_stretch: float = 0.0) -> Self:
         values = np.asarray(healthy, np.float64)
         knots = np.quantile(values, _KNOT_SHARES)
         # The median excess, because the largest ones are the defects that nobody could label.
         scale = (np.quantile(values, 1 - _TAIL_SHARE / 2) - knots[-1]) / math.log(2)
         scale = max(scale, 0.05 * (knots[-1] - knots[len(knots) // 2]), least_scale)
-        return cls(knots, np.asarray(scale), np.asarray(float(follows_wafer)))
+        return cls(knots, np.asarray(scale), np.asarray(max_stretch))
 
     def matched(self, evidence: ArrayLike, bulk: Indices) -> Doubles:
         """One wafer's evidence, shifted and stretched so that its `bulk` dies look like training's.
@@ -55,12 +57,12 @@ class Ranking:
         wafer with more defects still loses more. And both moves are bounded: the rest counts against the dies.
         """
         values, (usual_low, usual_high) = np.asarray(evidence, np.float64), np.interp(_BULK, _KNOT_SHARES, self.knots)
-        width, trust = usual_high - usual_low, self.follows_wafer * _trust(bulk)
-        if not trust or width < 0.1 * self.tail_scale:
+        width, trust = usual_high - usual_low, _trust(bulk)
+        if not (trust and self.max_stretch) or width < 0.1 * self.tail_scale:
             return values
         low, high = np.quantile(values[bulk], _BULK)
         shift = trust * np.clip(low - usual_low, -_MAX_SHIFT * width, _MAX_SHIFT * width)
-        stretch = np.clip((high - low) / width, 1 / _MAX_STRETCH, _MAX_STRETCH) ** trust
+        stretch = np.clip((high - low) / width, 1 / _MAX_STRETCH, self.max_stretch) ** trust
         return np.asarray(usual_low + (values - usual_low - shift) / stretch)
 
     def surprise(self, evidence: ArrayLike) -> Doubles:
@@ -71,11 +73,12 @@ class Ranking:
         return np.asarray(body + _SOFTENING * np.log1p(excess / _SOFTENING))
 
 
-def fit_ranking(evidence: Floats, wafers: Sequence[Indices]) -> Ranking:
+def fit_ranking(kind: Kind, evidence: Floats, wafers: Sequence[Indices]) -> Ranking:
     """A ranking that follows wafers, fitted to the matched evidence of the healthy dies of each of `wafers`."""
-    pooled = Ranking.fit(evidence[np.concatenate(wafers)], follows_wafer=True)
+    max_stretch = _MAX_STRETCHES.get(kind, _MAX_STRETCH)
+    pooled = Ranking.fit(evidence[np.concatenate(wafers)], max_stretch=max_stretch)
     matched = [pooled.matched(evidence[dies], np.arange(len(dies))) for dies in wafers]
-    return Ranking.fit(np.concatenate(matched), follows_wafer=True)
+    return Ranking.fit(np.concatenate(matched), max_stretch=max_stretch)
 
 
 def _trust(bulk: Indices) -> float:
@@ -92,7 +95,7 @@ class ScoreCombiner:
     @classmethod
     def fit(cls, evidence: Evidence, weights: Mapping[Kind, float], wafers: Sequence[Indices]) -> Self:
         """`wafers` are the healthy dies of each wafer."""
-        plain = cls({kind: fit_ranking(evidence[kind], wafers) for kind in weights}, weights)
+        plain = cls({kind: fit_ranking(kind, evidence[kind], wafers) for kind in weights}, weights)
         return cls(
             plain.rankings, weights, float(np.ptp(np.quantile(plain.score_wafers(evidence, wafers), _SCORE_BULK)))
         )

@@ -6,6 +6,7 @@ import pytest
 
 from waferscreen_model.bundle.arrays import pack
 from waferscreen_model.bundle.folder import read_bundle, seal, write_bundle
+from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import BundleError, InputError
 from waferscreen_model.scoring.model import Model
 
@@ -60,3 +61,12 @@ def test_a_model_replaces_a_model_but_never_other_files(bundle, copy):
     with pytest.raises(InputError, match="not a model's"):
         write_bundle(read_bundle(bundle), copy)
     assert (copy / "notes.txt").read_text() == "mine"
+
+
+def test_a_field_that_a_later_release_adds_does_not_reject_the_bundle(bundle, tmp_path):
+    class Later(Manifest):
+        comment: str = "new"
+
+    stored = read_bundle(bundle)
+    write_bundle(seal(Later(**dict(stored.manifest)), stored.files), tmp_path)
+    assert Model.load(tmp_path).manifest.method == "size-and-residuals"

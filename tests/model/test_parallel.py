@@ -1,0 +1,16 @@
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from waferscreen_model.parallel import one_blas_thread
+from waferscreen_model.scoring.model import Model
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_loading_and_scoring_give_the_process_its_blas_threads_back(bundle, fab):
+    with threadpool_limits(2, "blas"):
+        with one_blas_thread:
+            Model.load(bundle).score(fab.lot("NEW", wafers=1).wafers[0])
+            assert blas_threads() == {1}
+        assert blas_threads() == {2}
