@@ -106,7 +106,7 @@ def patterns(work: Path, name: str, seed: int) -> list[dict]:
             row[f"ships at {target:.0%}"] = [
                 wafer.tests[test]
                 for test, result, (one, bad) in zip(tests, results, spoiled, strict=True)
-                if not result.holds and result.ships[bad & one.passed].mean() > 0.5
+                if not result.holds and result.eligible[bad & one.passed].mean() > 0.5
             ]
         rows.append(row)
     return rows
