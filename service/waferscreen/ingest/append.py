@@ -7,13 +7,13 @@ from importlib.metadata import version
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError
 from waferscreen.ingest.draft import Draft
-from waferscreen.results.wafers import Cause, load_dispositions
+from waferscreen.results.wafers import Cause
 from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.shipping import WITHDRAWN, Disposition
 from waferscreen.store.changes import count_turned_bad
 from waferscreen.store.current import replace_dies
 from waferscreen.store.database import Connection
-from waferscreen.store.history import Revision
+from waferscreen.store.history import Revision, load_dispositions
 from waferscreen.store.products import Method
 from waferscreen.store.result_tables import encode_table, encode_verdicts
 from waferscreen.store.rows import delete_rows, find_rows, insert_row, update_rows

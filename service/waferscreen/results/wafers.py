@@ -22,10 +22,8 @@ from waferscreen.screening.shipping import Disposition, Shipping, Status
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.store.changes import lock_lot
 from waferscreen.store.database import Connection, Row
-from waferscreen.store.history import SUBLOT, Revision, load_revision
+from waferscreen.store.history import SUBLOT, Revision, load_dispositions, load_revision
 from waferscreen.store.paging import Paging
-from waferscreen.store.rows import find_rows
-from waferscreen.store.tables import dispositions
 from waferscreen.store.wafers import changed_wafers, revision_rows, wafer_page, wafer_row
 from waferscreen_model.wafer import Setup
 
@@ -167,11 +165,6 @@ def lock_wafer(connection: Connection, caller: Caller, permission: Permission, w
 def load_state(connection: Connection, record: WaferRecord, number: int | None = None) -> WaferState:
     revision = load_revision(connection, record.id, record.revision if number is None else number)
     return WaferState(record, revision, load_dispositions(connection, record.id, revision.number))
-
-
-def load_dispositions(connection: Connection, wafer_id: int, up_to_revision: int) -> list[Disposition]:
-    rows = find_rows(connection, dispositions, wafer_id=wafer_id)
-    return [Disposition.of(row) for row in rows if row.revision <= up_to_revision]
 
 
 def wafer_record(row: Row) -> WaferRecord:

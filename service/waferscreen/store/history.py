@@ -21,6 +21,7 @@ from waferscreen.store import tables
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.products import StoredModel, StoredRecipe, find_models, find_recipe
 from waferscreen.store.result_tables import decode_table, decode_verdicts
+from waferscreen.store.rows import find_rows
 from waferscreen_model.names import name_key
 from waferscreen_model.wafer import Indices, Setup
 
@@ -165,6 +166,11 @@ def load_revision(connection: Connection, wafer_id: int, number: int | None = No
         encoded_table=table,
         encoded_verdicts=None if table_of == row.number else row.results,
     )
+
+
+def load_dispositions(connection: Connection, wafer_id: int, up_to_revision: int) -> list[Disposition]:
+    rows = find_rows(connection, tables.dispositions, wafer_id=wafer_id)
+    return [Disposition.of(row) for row in rows if row.revision <= up_to_revision]
 
 
 def load_bases(connection: Connection, product: str, keys: Sequence[WaferKey]) -> list[list[Basis]]:

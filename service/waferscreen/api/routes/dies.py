@@ -9,10 +9,10 @@ from fastapi.responses import StreamingResponse
 
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import attachment
+from waferscreen.ingest.dispositions import DispositionRequest, dispose
 from waferscreen.outputs.tables import write_csv
 from waferscreen.records import Page, StrictRecord, WithdrawalRequest
 from waferscreen.results import dies, explaining, failures, similar
-from waferscreen.results.dispositions import DispositionRequest, dispose
 from waferscreen.screening.shipping import Disposition
 from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter

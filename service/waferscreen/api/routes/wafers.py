@@ -4,11 +4,11 @@ from fastapi import APIRouter, Query, Response
 
 from waferscreen.api.parameters import Accept, Id, Limit, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, attachment, table_reply
-from waferscreen.ingest import rescore
+from waferscreen.ingest import dispositions, rescore
 from waferscreen.ingest.reply import WaferReceipt
 from waferscreen.outputs.wafer_files import MEDIA_TYPES, Format
 from waferscreen.records import Listing, Page, StrictRecord
-from waferscreen.results import dispositions, explaining, maps, wafers
+from waferscreen.results import explaining, maps, wafers
 from waferscreen.screening.shipping import Disposition, Status
 from waferscreen.store.paging import Paging
 

@@ -3,9 +3,9 @@ from fastapi import APIRouter, Request, Response
 from waferscreen.api.parameters import Id, TheCaller, TheService
 from waferscreen.api.routes import dies as api
 from waferscreen.errors import BusyError, ConflictError, UnavailableError
+from waferscreen.ingest.dispositions import DispositionRequest, dispose
 from waferscreen.products.catalog import list_products
 from waferscreen.results import dies, explaining, failures, similar
-from waferscreen.results.dispositions import DispositionRequest, dispose
 from waferscreen.results.wafers import get_state
 from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter

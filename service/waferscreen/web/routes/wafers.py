@@ -6,9 +6,9 @@ from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import JSON
 from waferscreen.api.routes import wafers as api
 from waferscreen.ingest import rescore
+from waferscreen.ingest.dispositions import DispositionRequest, dispose
 from waferscreen.outputs.json_text import json_columns
 from waferscreen.results import maps, wafers
-from waferscreen.results.dispositions import DispositionRequest, dispose
 from waferscreen.web import views
 from waferscreen.web.forms import TheForm, filled, see
 from waferscreen.web.rendering import render

@@ -10,12 +10,13 @@ from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError
 from waferscreen.records import Comment, StrictRecord
-from waferscreen.results.wafers import WaferState, find_wafer, load_dispositions, lock_wafer
+from waferscreen.results.wafers import WaferState, find_wafer, lock_wafer
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHDRAWN, Action, Disposition
 from waferscreen.store.changes import count_turned_bad, publish
 from waferscreen.store.current import update_ships
+from waferscreen.store.history import load_dispositions
 from waferscreen.store.rows import find_row, insert_row, update_rows
 from waferscreen.store.tables import dispositions, wafers
 
