@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,8 @@ import pandas as pd
 
 from waferscreen.readers.reading import read
 from waferscreen_model.evaluation.planting import plant
+from waferscreen_model.evaluation.stand_ins import two_folds
+from waferscreen_model.evaluation.trials import kinds_of
 from waferscreen_model.simulate import Fab
 from waferscreen_model.wafer import Mask, Texts, Wafer
 
@@ -95,16 +97,13 @@ def _contaminated(name: str, seed: int) -> Split:
     return replace(split, train=[plant(wafer, wafer.passed, 0.01, rng)[0] for wafer in split.train])
 
 
-def _escapes(case: str, trained_on: str) -> Split:
+def _escapes(case: str) -> Iterator[Split]:
     """One half trains, with its escapes unlabelled among the rest, and the other is scored."""
     table, columns = pd.read_parquet(sample_data() / "escapes" / f"{case}.parquet"), ["die_x", "die_y", "site"]
-    tests = list(table.columns.drop(["lot_key", "wf_key", *columns, "escape", "half"]))
-    train, test = (table[chosen] for chosen in (table["half"] == trained_on, table["half"] != trained_on))
-    wafers = (
-        [Wafer.of(half[tests], tests, lot_key=half["lot_key"].iloc[0], wf_key=half["wf_key"].iloc[0], **half[columns])]
-        for half in (train, test)
-    )
-    return Split(*wafers, np.where(test["escape"], "real", "").astype(object))
+    tests, names = list(table.columns.drop(["lot_key", "wf_key", *columns, "escape", "half"])), table.iloc[0]
+    wafer = Wafer.of(table[tests], tests, lot_key=names["lot_key"], wf_key=names["wf_key"], **table[columns])
+    for fold in two_folds([wafer], [table["escape"].to_numpy()], [(table["half"] == "A").to_numpy()]):
+        yield Split(list(fold.train), list(fold.test), kinds_of(fold.escapes[0], "real"))
 
 
 def real_wafer(name: str) -> Wafer:
@@ -132,5 +131,5 @@ SETS = (*ESCAPES, *SPLITS)
 def folds(name: str, seed: int) -> dict[str, Split]:
     """The splits of a set, each under a name for its model."""
     if name in ESCAPES:
-        return {f"{name}_{half}": _escapes(name, half) for half in "AB"}
+        return {f"{name}_{half}": split for half, split in zip("AB", _escapes(name), strict=True)}
     return {name: SPLITS[name](seed)}

@@ -12,7 +12,7 @@ from sklearn.covariance import LedoitWolf
 from benchmarks import diffusion_peers
 from benchmarks.datasets import Split
 from waferscreen_model.detector.paper import z_scores
-from waferscreen_model.rules.pat import dynamic_pat_scores
+from waferscreen_model.evaluation.rule_scores import dynamic_pat_scores, nnr_scores
 from waferscreen_model.wafer import Doubles, Floats, Wafer
 
 PYOD = ("IForest", "OCSVM", "COPOD", "ECOD", "FeatureBagging", "HBOS", "KNN", "LODA", "LOF", "MCD", "PCA")
@@ -52,6 +52,7 @@ def _on_z_scores(detector: Callable[[Floats, Floats, int], Doubles]) -> Callable
 PEERS: dict[str, Callable[[Split, int], Doubles]] = {
     "Mahalanobis": _on_z_scores(_mahalanobis),
     "Dynamic PAT": lambda split, _: np.nan_to_num(np.concatenate([dynamic_pat_scores(w) for w in split.test])),
+    "NNR": lambda split, _: np.concatenate([nnr_scores(wafer) for wafer in split.test]),
     **{name: _on_z_scores(partial(_pyod, name)) for name in PYOD},
     "TabDDPM": _on_z_scores(diffusion_peers.tabddpm),
     "DTE-C": _on_z_scores(diffusion_peers.time_estimation),

@@ -1,90 +1,115 @@
-"""Scores lots with known or planted defects, and reports what the model caught at what cost."""
+"""What a model caught at what cost, beside the industry's rules at the same loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from waferscreen_model.confirmed import DieId, FailureSearch
+from waferscreen_model.bundle.manifest import Manifest
+from waferscreen_model.confirmed import DieId
+from waferscreen_model.detector.calibration import dies_needed
 from waferscreen_model.errors import InputError
-from waferscreen_model.evaluation.metrics import Estimate, ranking_estimates, share
-from waferscreen_model.evaluation.planting import plant
-from waferscreen_model.parallel import in_parallel
-from waferscreen_model.reports.charts import BLUE, GREY, ORANGE, chart, page
+from waferscreen_model.evaluation.cost import Costs, Stakes
+from waferscreen_model.evaluation.metrics import Estimate, ranking_estimates, screened_at, share
+from waferscreen_model.evaluation.stand_ins import against_stand_ins
+from waferscreen_model.evaluation.trials import SCREENS, Trial, against_failures, against_planted
 from waferscreen_model.scoring.model import Model
-from waferscreen_model.wafer import Doubles, Texts, Wafer
+from waferscreen_model.wafer import Wafer
 
-_PLANTED_RATE = 0.02  # few enough not to move a wafer's centre
-_MIN_PLANTED = 300
-_MAX_ROUNDS = 30
+Defects = Literal["confirmed", "planted", "stand-ins"]
+
+_USUAL_YIELDS = (0.99, 0.999)
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    failures: tuple[DieId, ...] | None = None
+    plant: bool = False
+    """With neither, the tester's own fails stand in for escapes."""
+    yields: tuple[float, ...] = ()
+    """By default the model's, 99% and 99.9%, as far as the healthy dies can show them."""
+    stakes: Stakes | None = None
+    seed: int = 42
+    progress: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One screen, set to lose the same share of the healthy dies as the others."""
+
+    target_yield: float
+    screen: str
+    recall: Estimate
+    caught_by_both: int
+    caught_by_model_only: int
+    caught_by_screen_only: int
+    """Defects, by this screen and the model."""
+    shared_loss: float
+    """Of the healthy dies that this screen loses, the share that the model loses too."""
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
+    manifest: Manifest
+    defects: Defects
+    trial: Trial
     figures: dict[str, Estimate]
-    scores: Doubles
-    kinds: Texts
-    """Each scored die's kind of defect; blank for a healthy one."""
-    unscored_defects: int
-    """Failed by the tester or `unscored`: they do not ship, and count in no figure."""
+    comparisons: list[Comparison]
+    costs: Costs | None
+
+    @property
+    def screens(self) -> list[str]:
+        return list(dict.fromkeys(one.screen for one in self.comparisons))
 
 
-def against_failures(model: Model, wafers: Sequence[Wafer], failures: Sequence[DieId], seed: int) -> Assessment:
-    search = FailureSearch(failures)
-    marked = ((wafer, np.isin(np.arange(len(wafer)), search.rows(wafer))) for wafer in wafers)
-    parts = list(in_parallel(lambda pair: (model.score(pair[0]).score, pair[1]), marked))
-    search.check()
-    scores, failed = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    return _assess(model, scores, np.where(failed, "confirmed", "").astype(object), seed)
-
-
-def against_planted(model: Model, wafers: Sequence[Wafer], seed: int) -> Assessment:
-    """Plants afresh in several rounds if the dies are few. AUCPR is for the resulting share of defects."""
-
-    def rounds(index: int) -> tuple[Doubles, Texts]:
-        wafer, rng = model.align(wafers[index]).wafer, np.random.default_rng((seed, index))
-        scores, kinds = [model.score(wafer).score], [np.full(len(wafer), "", object)]
-        eligible = ~np.isnan(scores[0])
-        rate = max(_PLANTED_RATE, 3 / max(eligible.sum(), 30))
-        for _ in range(min(int(np.ceil(_MIN_PLANTED / (rate * len(wafer) * len(wafers)))), _MAX_ROUNDS)):
-            planted, kind = plant(wafer, eligible, rate, rng)
-            scores.append(model.score(planted).score[kind != ""])
-            kinds.append(kind[kind != ""])
-        return np.concatenate(scores), np.concatenate(kinds)
-
-    scores, kinds = (np.concatenate(arrays) for arrays in zip(*in_parallel(rounds, range(len(wafers))), strict=True))
-    return _assess(model, scores, kinds, seed)
-
-
-def _assess(model: Model, scores: Doubles, kinds: Texts, seed: int) -> Assessment:
-    scored = ~np.isnan(scores)
-    unscored_defects, scores, kinds = int((kinds[~scored] != "").sum()), scores[scored], kinds[scored]
-    defective, screened, target = kinds != "", scores > model.threshold(), model.manifest.target_yield
-    if defective.all() or not defective.any():
+def assess(model: Model, wafers: Sequence[Wafer], options: EvaluationOptions) -> Assessment:
+    needed = {target: dies_needed(target) for target in options.yields}
+    defects, trial = _run(model, wafers, options)
+    trial.check()
+    healthy, own = np.count_nonzero(~trial.defective), model.manifest.target_yield
+    if short := [target for target in needed if needed[target] > healthy]:
         raise InputError(
-            f"An evaluation needs scored dies of both sorts; there are {defective.sum():,} defective and "
-            f"{(~defective).sum():,} healthy ones ({unscored_defects:,} defective dies have no score)."
+            f"A yield of {short[0]:g} needs at least {needed[short[0]]:,} healthy dies to show, and there are "
+            f"{healthy:,}. Give more wafers, or ask for a lower yield."
         )
-    ranked = ranking_estimates(scores, defective, target, seed)
-    figures = {"AUROC": ranked["auroc"], "AUCPR": ranked["aucpr"], f"Recall at {target:.1%} yield": ranked["recall"]}
-    groups = {"Yield loss at the threshold": ~defective, "Recall at the threshold": defective}
-    if len(names := sorted(set(kinds[defective]))) > 1:
-        groups |= {f"Recall at the threshold: {name}": kinds == name for name in names}
-    figures |= {name: share(int(screened[dies].sum()), int(dies.sum())) for name, dies in groups.items()}
-    return Assessment(figures, scores, kinds, unscored_defects)
+    yields = options.yields or (own, *(target for target in _USUAL_YIELDS if dies_needed(target) <= healthy))
+    comparisons = [one for target in sorted(set(yields)) for one in _compare(trial, target)]
+    costs = Costs.of(trial.scores[0], trial.defective, options.stakes, options.seed) if options.stakes else None
+    return Assessment(model.manifest, defects, trial, _figures(trial, own, options.seed), comparisons, costs)
 
 
-def evaluation_report(model: Model, assessment: Assessment) -> bytes:
-    defective, figures = assessment.kinds != "", dict[str, str]()
-    healthy, bad = assessment.scores[~defective], np.sort(assessment.scores[defective])
-    loss = np.geomspace(max(1 / len(healthy), 1e-4), 0.5, 200)
-    recall = 1 - np.searchsorted(bad, np.quantile(healthy, 1 - loss), side="right") / len(bad)
-    with chart(figures, "Recall against yield loss", "healthy dies screened (%)", "defects caught (%)") as axes:
-        axes.semilogx(100 * loss, 100 * recall, color=BLUE, label="model")
-        axes.semilogx(100 * loss, 100 * loss, color=GREY, linestyle=":", label="chance")
-        shipped = (100 * np.mean(scores > model.threshold()) for scores in (healthy, bad))
-        axes.plot(*shipped, "o", color=ORANGE, label="threshold")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.set_ylim(0, 102)
-    counts = {"healthy": len(healthy), "defective": len(bad)}
-    return page("evaluation.html", manifest=model.manifest, assessment=assessment, figures=figures, **counts)
+def _run(model: Model, wafers: Sequence[Wafer], options: EvaluationOptions) -> tuple[Defects, Trial]:
+    if options.failures is None:
+        if options.plant:
+            return "planted", against_planted(model, wafers, options.seed)
+        return "stand-ins", against_stand_ins(model, wafers, options.seed, options.progress)
+    if options.plant:
+        raise InputError("Give confirmed failures or have defects planted, but not both.")
+    return "confirmed", against_failures(model, wafers, options.failures)
+
+
+def _figures(trial: Trial, target_yield: float, seed: int) -> dict[str, Estimate]:
+    ranked = ranking_estimates(trial.scores[0], trial.defective, target_yield, seed)
+    figures = {"AUROC": ranked["auroc"], "AUCPR": ranked["aucpr"]}
+    figures[f"Recall at {target_yield:.1%} yield"] = ranked["recall"]
+    groups = {"Yield loss at the threshold": ~trial.defective, "Recall at the threshold": trial.defective}
+    if len(names := sorted(set(trial.kinds[trial.defective]))) > 1:
+        groups |= {f"Recall at the threshold: {name}": trial.kinds == name for name in names}
+    return figures | {name: share(int(trial.screened[dies].sum()), int(dies.sum())) for name, dies in groups.items()}
+
+
+def _compare(trial: Trial, target_yield: float) -> list[Comparison]:
+    """A rule that judged no die, as NNR without coordinates, is left out."""
+    bad, by_model = trial.defective, screened_at(trial.scores[0], trial.defective, target_yield)
+    comparisons = []
+    for screen, scores in zip(SCREENS, trial.scores, strict=True):
+        own = screened_at(scores, bad, target_yield)
+        both, model_only, own_only = (
+            int(dies[bad].sum()) for dies in (own & by_model, by_model & ~own, own & ~by_model)
+        )
+        recall = share(int(own[bad].sum()), int(bad.sum()))
+        shared_loss = float((own & by_model)[~bad].sum() / max(own[~bad].sum(), 1))
+        if np.ptp(scores) or screen == SCREENS[0]:
+            comparisons.append(Comparison(target_yield, screen, recall, both, model_only, own_only, shared_loss))
+    return comparisons

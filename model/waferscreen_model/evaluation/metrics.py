@@ -20,15 +20,25 @@ class Estimate:
     """A 95% interval."""
 
 
+def screened_at(scores: Doubles, defective: Mask, target_yield: float) -> Mask:
+    """The dies above the score that passes `target_yield` of the healthy ones. Screens then compare at equal loss."""
+    return np.asarray(scores > np.quantile(scores[~defective], target_yield))
+
+
+def percentiles(scores: Doubles, healthy: Doubles) -> Doubles:
+    """The share of the `healthy` scores that lie below each score. It puts different models on one scale."""
+    ordered = np.sort(healthy)
+    return np.asarray(np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, "right")) / (2 * len(ordered))
+
+
 def ranking_figures(
     scores: Doubles, defective: Mask, target_yield: float = 0.95, weights: Doubles | None = None
 ) -> dict[str, float]:
     """`recall` is the share of defects above the score that passes `target_yield` of these healthy dies."""
-    limit = np.quantile(scores[~defective], target_yield)
     return {
         "auroc": float(roc_auc_score(defective, scores, sample_weight=weights)),
         "aucpr": float(average_precision_score(defective, scores, sample_weight=weights)),
-        "recall": float(np.mean(scores[defective] > limit)),
+        "recall": float(np.mean(screened_at(scores, defective, target_yield)[defective])),
     }
 
 

@@ -19,13 +19,18 @@ def nnr_worst_tests(centred: Floats, die_x: Ints, die_y: Ints, resolution: Doubl
     """
     if len(centred) < MIN_RESULTS:
         return np.full(len(centred), NO_TEST, np.intp)
-    residuals = np.empty_like(centred)
-    _subtract_neighbours(centred, nearest(die_x, die_y, NEIGHBOURS), residuals)
+    residuals = neighbour_residuals(centred, die_x, die_y)
     count = min(len(centred), _SAMPLE_DIES)
     sample = residuals[np.arange(count) * len(centred) // count]
     spread = spread_of(transposed(sample, np.arange(sample.shape[1])).T)
     limits = PatLimits.around(np.empty(0, np.int32), spread.median[None], sigmas * spread.sigma(resolution)[None])
     return limits.worst_tests(residuals, np.zeros(len(centred), np.int32))
+
+
+def neighbour_residuals(centred: Floats, die_x: Ints, die_y: Ints) -> Floats:
+    residuals = np.empty_like(centred)
+    _subtract_neighbours(centred, nearest(die_x, die_y, NEIGHBOURS), residuals)
+    return residuals
 
 
 @kernel

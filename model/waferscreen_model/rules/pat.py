@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from waferscreen_model.compiled import kernel
-from waferscreen_model.rules.spread import SiteSpread, good_rows, site_rows, spread_by_site
+from waferscreen_model.rules.spread import SiteSpread, site_rows
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Spec, Wafer
 
 NO_TEST = -1
@@ -51,14 +51,6 @@ def spec_limits(wafer: Wafer) -> Floats:
 
 def pat_limits(by_site: SiteSpread, resolution: Doubles | float, sigmas: float) -> PatLimits:
     return PatLimits.around(by_site.sites, by_site.spread.median, sigmas * by_site.spread.sigma(resolution))
-
-
-def dynamic_pat_scores(wafer: Wafer) -> Doubles:
-    """Each die's largest distance from its site's median, in robust sigmas, over the tests whose quartiles differ."""
-    by_site = spread_by_site(wafer.values, wafer.site, good_rows(wafer))
-    row, spread = site_rows(by_site.sites, wafer.site), by_site.spread
-    sigma = np.where(spread.iqr > 0, spread.sigma(0.0), np.nan)
-    return np.asarray(np.fmax.reduce(np.abs(wafer.values - spread.median[row]) / sigma[row], axis=1, initial=0))
 
 
 def transposed(matrix: Floats, columns: Indices) -> Floats:

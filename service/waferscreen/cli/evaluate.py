@@ -1,13 +1,17 @@
 """`waferscreen evaluate`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
 from waferscreen.cli.train import Failures, Seed, read_failures, train_extra
 from waferscreen_model.errors import InputError
+
+if TYPE_CHECKING:
+    from waferscreen_model.evaluation.assessment import Assessment
 
 commands = typer.Typer()
 
@@ -18,33 +22,51 @@ def evaluate(
     model: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder.")],
     failures: Failures = None,
     plant: Annotated[bool, typer.Option("--plant", help="Plant defects in copies of the dies instead.")] = False,
+    yields: Annotated[
+        list[float] | None, typer.Option("--yield", help="A yield to compare the screens at. Repeatable.")
+    ] = None,
+    die_cost: Annotated[float | None, typer.Option(help="What a screened die costs.")] = None,
+    escape_cost: Annotated[float | None, typer.Option(help="What a defective die that ships costs.")] = None,
+    defect_ppm: Annotated[float | None, typer.Option(help="Defects in a million tester-passed dies.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML report.")] = Path("evaluation.html"),
     seed: Seed = 42,
     column: Columns = None,
     good_bin: GoodBins = None,
-    unique_part_ids: UniquePartIds = False,
+    unique_part_ids: UniquePartIds = None,
     decimal: Decimal = None,
 ) -> None:
-    """Measure a model on lots that it was not trained on."""
+    """Measure a model beside PAT and NNR. Without --failures or --plant, tester fails stand in for escapes."""
     from waferscreen.readers.reading import read
 
-    if plant == (failures is not None):
-        raise InputError("Give either --failures FILE or --plant.")
     if out.suffix.lower() != ".html":
         raise InputError(f"The report is a web page: --out must end in .html, and {out.name} does not.")
     with train_extra():
         from waferscreen.outputs.files import replacing
-        from waferscreen_model.evaluation.assessment import against_failures, against_planted, evaluation_report
+        from waferscreen_model.evaluation.assessment import EvaluationOptions, assess
+        from waferscreen_model.evaluation.cost import Stakes
+        from waferscreen_model.evaluation.report import evaluation_report
         from waferscreen_model.scoring.model import Model
 
-    loaded, wafers = Model.load(model), read(files, read_options(column, good_bin, unique_part_ids, decimal))
-    if failures is None:
-        assessment = against_planted(loaded, wafers, seed)
-    else:
-        assessment = against_failures(loaded, wafers, read_failures(failures, column), seed)
+    stakes = Stakes.given(die_cost, escape_cost, defect_ppm)
+    confirmed = read_failures(failures, column) if failures else None
+    options = EvaluationOptions(confirmed, plant, tuple(yields or ()), stakes, seed, progress=sys.stderr.isatty())
+    loaded = Model.load(model)
+    assessment = assess(loaded, read(files, read_options(column, good_bin, unique_part_ids, decimal)), options)
     with replacing(out) as stream:
-        stream.write(evaluation_report(loaded, assessment))
+        stream.write(evaluation_report(assessment))
+    _print(assessment)
+    bad = assessment.trial.defective
+    typer.echo(f"{bad.sum():,} defective and {(~bad).sum():,} healthy dies; 95% intervals. See {out}.")
+
+
+def _print(assessment: "Assessment") -> None:
+    width = max(36, 2 + max(map(len, assessment.figures)))
     for name, figure in assessment.figures.items():
-        typer.echo(f"{name:<36}{figure.value:.3f}  ({figure.low:.3f} to {figure.high:.3f})")
-    defects = int((assessment.kinds != "").sum())
-    typer.echo(f"{defects:,} defective and {len(assessment.kinds) - defects:,} healthy dies; 95% intervals. See {out}.")
+        typer.echo(f"{name:<{width}}{figure.value:.3f}  ({figure.low:.3f} to {figure.high:.3f})")
+    for target in dict.fromkeys(one.target_yield for one in assessment.comparisons):
+        recalls = (
+            f"{one.screen} {one.recall.value:.3f}" for one in assessment.comparisons if one.target_yield == target
+        )
+        typer.echo(f"At {100 * target:g}% yield, recall: {', '.join(recalls)}")
+    if assessment.costs:
+        typer.echo(assessment.costs.advice)

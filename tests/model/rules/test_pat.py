@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.model.rules.maps import flagged, one_test
+from waferscreen_model.evaluation.rule_scores import dynamic_pat_scores
 from waferscreen_model.rules.flags import Rule
-from waferscreen_model.rules.pat import dynamic_pat_scores
 from waferscreen_model.wafer import Spec
 
 # 0 to 54 with two more on each side: 59 results, median 27, quartiles 12.5 and 41.5.
