@@ -43,6 +43,7 @@ def upgrade_arrays(stored: Mapping[str, Arrays], format_version: int) -> Mapping
         "sites.usual.sites": np.empty(0, np.int32),
         "sites.usual.offsets": np.empty((0, tests)),
         "sites.spread": np.full(tests, np.inf),
+        "fails.wafer_dies": np.ones(1),  # not known, so no wafer counts as smaller
     }
     kinds = [name.removesuffix(".knots") for name in files["calibration"] if name.endswith(".knots")]
     files["calibration"] |= {f"{kind}.max_stretch": np.zeros(()) for kind in kinds} | {"score_width": np.zeros(())}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import harmonic_mean
 from typing import Self
 
 import numpy as np
@@ -46,30 +47,38 @@ class FailHistory:
     bins: Ints
     mean: Doubles
     deviation: Doubles
-    dies: Doubles
+    wafer_dies: Doubles
+    """The harmonic mean of the wafers' sizes, which sets how much of `deviation` is chance."""
 
     @classmethod
     def fit(cls, wafers: Sequence[FailCounts]) -> Self:
         if not wafers:
-            return cls(np.empty(0, np.int32), np.empty(0), np.empty(0), np.zeros(1))
+            return cls(np.empty(0, np.int32), np.empty(0), np.empty(0), np.ones(1))
         bins = sorted({code for wafer in wafers for code in wafer.by_bin})
         shares = np.array([[wafer.by_bin[code] / wafer.dies for code in bins] for wafer in wafers])
-        dies = np.array([sum(wafer.dies for wafer in wafers)], float)
+        dies = np.array([harmonic_mean(wafer.dies for wafer in wafers)], float)
         return cls(np.array(bins, np.int32), shares.mean(axis=0), shares.std(axis=0, ddof=1), dies)
 
     def excursions(self, wafer: FailCounts, sigmas: float) -> list[Excursion]:
-        """Yield and bins past mean + `sigmas`, and by more than chance gives on a wafer of this size."""
+        """Yield and bins past mean + `sigmas`."""
         if not len(self.bins) or not wafer.dies:
             return []
         history = dict(zip(self.bins.tolist(), zip(self.mean, self.deviation, strict=True), strict=True))
         found = []
         for code, count in sorted(wafer.by_bin.items()):
             mean, deviation = history.get(code, (0.0, 0.0))
-            share, limit = count / wafer.dies, float(mean + sigmas * deviation)
-            if share > limit and beyond_chance(count, wafer.dies, mean + 1 / self.dies[0]):
-                quarantine = bool(share > mean + QUARANTINE_SIGMAS * deviation)
+            sigma = self._sigma(mean, deviation, wafer.dies)
+            share, limit = count / wafer.dies, float(mean + sigmas * sigma)
+            if share > limit:
+                quarantine = bool(share > mean + QUARANTINE_SIGMAS * sigma)
                 found.append(Excursion(None if code == ABSENT else code, share, limit, quarantine))
         return found
+
+    def _sigma(self, mean: float, deviation: float, dies: int) -> float:
+        """The history's, widened for a wafer smaller than the history's, and never less than chance alone gives."""
+        chance = max(mean * (1 - mean), 1 / dies)  # one die's variance; a rare bin varies by at least a die a wafer
+        for_size = chance * max(1 / dies - 1 / self.wafer_dies[0], 0)
+        return float(np.sqrt(max(deviation**2 + for_size, chance / dies)))
 
 
 def beyond_chance(count: int, dies: int, rate: float) -> bool:
