@@ -57,6 +57,7 @@ class Setup:
     y_grows: Literal["up", "down"] | None = None
     die_width_mm: float | None = None
     die_height_mm: float | None = None
+    wafer_diameter_mm: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

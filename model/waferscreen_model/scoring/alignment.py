@@ -10,6 +10,7 @@ from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.errors import InputError
 from waferscreen_model.quantiles import row_quantiles
+from waferscreen_model.scoring.repeats import with_worst_repeats
 from waferscreen_model.scoring.results import Approvals, ProgramChanges
 from waferscreen_model.wafer import Floats, Ints, Mask, Spec, Wafer
 
@@ -39,7 +40,7 @@ def usual_magnitude(wafers: Sequence[Wafer]) -> Floats:
 def align(wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, approvals: Approvals) -> Aligned:
     """`magnitude` is from `usual_magnitude`."""
     columns, renamed = _match(wafer.tests, manifest, approvals.aliases)
-    aligned = wafer.with_tests(manifest.tests, columns)
+    aligned = with_worst_repeats(wafer, manifest).with_tests(manifest.tests, columns)
     present, far_off = _census(aligned.values.T, magnitude)
     lacking = [manifest.tests[test] for test in np.flatnonzero(core & (present == 0))]
     unused, left_out = np.setdiff1d(np.arange(len(wafer.tests)), columns), set(map(plain_name, manifest.left_out))

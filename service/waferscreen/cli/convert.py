@@ -31,7 +31,8 @@ def convert(
     wafers = reading.wafers()
     dies, tests = write_die_table(reading.latest(wafers), out)
     typer.echo(f"Wrote {dies:,} dies and {tests:,} tests to {out}.")
-    if earlier := sum(len(history.rows) - len(history.counts) for history in map(reading.history, wafers)):
+    if merged := sum(len(history.log.rows) - len(history.counts) for history in map(reading.history, wafers)):
         typer.echo(
-            f"It leaves out {earlier:,} earlier tests of retested dies. To decide what ships, score the originals."
+            f"It merged {merged:,} rows as retests or repeats, and leaves out the earlier tests of those dies. "
+            "To decide what ships, score the originals."
         )

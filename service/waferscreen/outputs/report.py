@@ -17,6 +17,8 @@ def report(results: Sequence[WaferResult]) -> Iterator[str]:
     for result in results:
         for hold in result.holds:
             yield one_line(f"{result.dies.name} is held. {hold.message}")
+    if retests := sum(result.summary.retests for result in results):
+        yield f"Rows merged as retests: {retests:,}."
     loss: Counter[str] = Counter()
     flagged: Counter[str] = Counter()
     for result in results:

@@ -20,6 +20,7 @@ from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
 _WRAPPERS = {"gzip": rb"\x1f\x8b", "bzip2": rb"BZh[1-9]", "zip": rb"PK(\x03\x04|\x05\x06)"}
+_ATDF = rb"(\xef\xbb\xbf)?\s*FAR:A\W"
 _HEAD_BYTES = 4096
 _MAX_LAYERS = 2  # gzipped files in a zip, or a zip sent gzipped
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # its stub declares an instance
@@ -113,6 +114,8 @@ class Unwrapper:
     def _sniff(self, head: bytes) -> str:
         if not head:
             raise CutShortError("the file is empty.")
+        if re.match(_ATDF, head):
+            raise InputError("this is ATDF, the text form of STDF, which is not read; convert it to STDF.")
         for kind, signature in (_WRAPPERS | {name: known.signature for name, known in self._formats.items()}).items():
             if signature and re.match(signature, head):
                 return kind

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waferscreen.readers.options import ReadOptions, check_limit
+from waferscreen.readers.placeholders import without_placeholders
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Indices, Ints, Mask, Wafer
 
@@ -16,6 +17,7 @@ LARGEST_RESULT = float(np.finfo(np.float32).max)
 """Infinite and larger results are read as this: an over-range reading is evidence, and a gap would hide it."""
 
 _LONGEST_NAME = 1000
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029\ufffe\uffff]")
 
 
 class Names(NamedTuple):
@@ -48,7 +50,12 @@ def group(dies: Wafer, rows: Indices, names: Names, options: ReadOptions) -> Gro
     """The wafer that `rows` of the file's `dies` make up."""
     names = Names(names.lot_key or options.lot_key, names.wf_key or options.wf_key, names.sublot or options.sublot)
     check_names(names, "lot or wafer id", longest=255)
-    return Group(replace(dies.take(rows), **names._asdict()), rows)
+    return Group(replace(without_placeholders(dies.take(rows)), **names._asdict()), rows)
+
+
+def repeat_name(test: str, earlier: int) -> str:
+    """What a test is called after `earlier` others of its name on the same die."""
+    return f"{test}#{earlier + 1}" if earlier else test
 
 
 def check_names(names: Iterable[str], what: str, longest: int = _LONGEST_NAME) -> None:
@@ -65,4 +72,4 @@ def tidy_name(text: str) -> str:
 
 def one_line(text: str) -> str:
     """`text` without control characters or padding."""
-    return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029\ufffe\uffff]", " ", text).strip()
+    return _CONTROL.sub(" ", text).strip()

@@ -6,8 +6,9 @@ from waferscreen.readers.containers import Format
 from waferscreen.readers.json_lot import read_json
 from waferscreen.readers.stdf.reader import read_stdf
 from waferscreen.readers.tables.columnar import estimate_columnar, read_columnar
-from waferscreen.readers.tables.delimited import as_utf8, estimate_delimited, read_delimited
+from waferscreen.readers.tables.delimited import estimate_delimited, read_delimited
 from waferscreen.readers.tables.workbook import estimate_workbook, read_workbook
+from waferscreen.readers.text import as_utf8
 
 # The first signature that matches decides, so CSV comes last. STDF's and JSON's estimates fit the densest real files.
 FORMATS = {

@@ -28,6 +28,7 @@ class WaferSummary(Record):
     screened: int
     failed: int
     unscored: int
+    retests: int = Field(0, description="The rows that were merged into their dies as retests.")
     shipped: int = Field(description="The dies that ship if the wafer does, before any disposition.")
     model_version: str
     model_advice: str | None = Field(None, description="Says so if the model should be retrained.")
@@ -50,8 +51,8 @@ class WaferSummary(Record):
 
     def without_dies(self) -> Self:
         """For a wafer whose submissions are all withdrawn."""
-        counts = dict.fromkeys(("dies", "passed", "screened", "failed", "unscored", "shipped", "site_imbalance"), 0)
+        counts = dict.fromkeys(("dies", "passed", "screened", "failed", "unscored", "retests", "shipped"), 0)
         shares = dict.fromkeys(("screen_rate", "input_drift", "score_drift"))
         tallies = {name: dict.fromkeys(getattr(self, name), 0) for name in ("loss", "flagged")}
         lists = {"holds": [], "sites": [], "top_tests": {}, "drifted_tests": {}, "changes": ProgramChanges()}
-        return self.model_copy(update={"status": "ok", **counts, **shares, **tallies, **lists})
+        return self.model_copy(update={"status": "ok", "site_imbalance": 0, **counts, **shares, **tallies, **lists})

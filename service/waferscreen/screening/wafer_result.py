@@ -117,6 +117,7 @@ class WaferResult:
             screened=counts[Decision.SCREEN],
             failed=counts[Decision.FAIL],
             unscored=counts[Decision.UNSCORED],
+            retests=(self.past.attempts - 1).sum(),
             shipped=self.eligible.sum(),
             model_version=self.manifest.version,
             model_advice=self.manifest.retraining_advice,

@@ -168,3 +168,8 @@ def test_bad_input_is_refused_with_its_cause_and_nothing_is_stored(floor, wafers
     assert floor.get("/v1/lots")["items"] == floor.get("/v1/dies")["items"] == []
     assert set(floor.service.files.root.rglob("*")) == kept
     assert not any((floor.service.settings.data_dir / "spool").iterdir())
+
+
+def test_the_reply_counts_the_rows_that_were_merged_as_retests(embedded, wafers):
+    again = [retested(wafers[0], row, like=row + 1) for row in (3, 9)]
+    assert [wafer["retests"] for wafer in embedded.submit(wafers[0], *again, wafers[1])["wafers"]] == [2, 0]

@@ -36,6 +36,9 @@ class Stdf:
     def pmr(self, index, name):
         return self.record(1, 60, self.pack("HH", index, 0) + text("10.a6") + text("") + text(name))
 
+    def hbr(self, number, verdict, site=255):
+        return self.record(1, 40, self.pack("BBHIc", 1, site, number, 0, verdict) + text("bin"))
+
     def wir(self, wafer="01", head=1, started=0):
         return self.record(2, 10, self.pack("BBI", head, 255, started) + text(wafer))
 
@@ -45,13 +48,13 @@ class Stdf:
     def pir(self, site=1, head=1):
         return self.record(5, 10, bytes([head, site]))
 
-    def ptr(self, number, value, name=None, site=1, head=1, flags=0, parm=0, limits=None, opt=0, extra=b""):
+    def ptr(self, number, value, name=None, site=1, head=1, flags=0, parm=0, limits=None, opt=0, scale=3, extra=b""):
         body = self.pack("IBBBBf", number, head, site, flags, parm, value)
         if name is not None:
             body += text(name)
         if limits:
             low, high, unit = limits
-            body += text("") + self.pack("Bbbbff", opt, 3, 3, 3, low, high) + text(unit)
+            body += text("") + self.pack("Bbbbff", opt, scale, 3, 3, low, high) + text(unit)
         return self.record(15, 10, body + extra)
 
     def mpr(self, number, values, name="", pins=None, site=1, flags=0):
@@ -81,7 +84,7 @@ class Stdf:
 
 def varied(order="<"):
     """A file with every record that is read."""
-    file = Stdf(order, vur=True, started=1_700_000_000).wcr().pmr(1, "VDD").pmr(2, "SCK").wir("01")
+    file = Stdf(order, vur=True, started=1_700_000_000).wcr().pmr(1, "VDD").pmr(2, "SCK").hbr(5, b"F").wir("01")
     file.pir(0).pir(1).ptr(1, 0.5, "iddq", site=0, limits=(0, 1, "A")).ptr(1, 0.25)
     file.mpr(2, [1, 2], "leak", pins=[1, 2]).mpr(2, [3, 4], site=0).prr(1, -2).prr(2, -2, site=0, flags=8, hard_bin=5)
     return file.die(1, -2, [7], flags=2).wrr("01").wir("").die(0, 0, [1, 2]).wrr().die(part_id="9", flags=1).closed()

@@ -1,6 +1,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def test_both_byte_orders_give_the_same_wafers():
 def test_lot_setup_and_orientation_are_read_after_a_vur():
     wafer = only(Stdf(vur=True, started=1000).wcr(b"L", b"L", b"D", 100, 50, unit=4).wir("07").die(3, -2, [1.5]))
     assert (wafer.lot_key, wafer.wf_key, wafer.tested_at[0]) == ("L1", "07", 1000)
-    assert wafer.setup == Setup("CHIP", "program", "rev2", "CP1", "25", "left", "left", "down", 1.27, 2.54)
+    assert wafer.setup == Setup("CHIP", "program", "rev2", "CP1", "25", "left", "left", "down", 1.27, 2.54, 5.08)
     assert by_position(wafer) == {(3, -2): ({"1:t1": 1.5}, True)}
 
 
@@ -84,7 +85,7 @@ def test_long_records_unknown_records_and_windows_bytes_are_harmless():
 
 
 def test_first_record_sets_the_limits_even_outside_a_part_and_values_are_not_scaled():
-    file = Stdf().ptr(1, 0, "a", flags=0x10, limits=(1, 2, "V")).wir().pir().ptr(1, 1.5, limits=(5, 6, "mV"))
+    file = Stdf().ptr(1, 0, "a", flags=0x10, limits=(1, 2, "V")).wir().pir().ptr(1, 1.5, limits=(5, 6, "mV"), opt=0x30)
     file.ptr(1, 3, "b", limits=(7, 8, ""), opt=0x10).ptr(2, 4, "c", limits=(7, 8, "A"), opt=0x80).ptr(3, 5)
     wafer = only(file.prr(0, 0))
     assert (wafer.specs["1:a"], wafer.specs["1:b"]) == (Spec("V", 1, 2), Spec("V", 1, 8))
@@ -129,6 +130,51 @@ def test_verdict_comes_from_the_flags_or_else_the_bin():
     wafer = only(file.die(3, 0, flags=4).die(4, 0, hard_bin=9), good_bins=(1, 2))
     assert wafer.passed.tolist() == [False, False, True, True, True]
     assert wafer.aborted.tolist() == [False, False, False, True, False]
+
+
+def test_bin_record_fails_a_die_whatever_its_flags_and_passes_one_that_has_no_verdict():
+    file = Stdf().wir()
+    for x, (flags, hard_bin) in enumerate([(0, 7), (16, 0), (8, 0), (16, 1), (0, 3), (16, 3), (0, 4)]):
+        file.die(x, 0, flags=flags, hard_bin=hard_bin)
+    file.hbr(7, b"F").hbr(0, b"P").hbr(1, b"F").hbr(3, b" ").hbr(4, b"F", site=0).hbr(4, b"P", site=1)
+    assert only(file).passed.tolist() == [False, True, False, False, True, False, False]
+
+
+def test_test_repeated_within_a_part_keeps_each_result_in_its_place():
+    file = Stdf().wir().pir(0).pir(1).ptr(5, 0, "leak", site=0, flags=0x10, limits=(0, 20, "A"))
+    for run in (1, 2, 3):
+        file.ptr(5, run, site=0).ptr(5, 10 + run, site=1, flags=int(run == 2)).mpr(6, [run], "pin", site=0)
+    wafer = only(file.prr(0, 0, site=0).prr(1, 0, site=1))
+    assert wafer.tests == ("5:leak", "5:leak#2", "5:leak#3", "6:pin:0", "6:pin:0#2", "6:pin:0#3")
+    assert rows(wafer) == [[1, 2, 3, 1, 2, 3], [11, None, 13, None, None, None]]
+    assert wafer.specs["5:leak#3"] == Spec("A", 0, 20)
+
+
+def test_limit_that_differs_by_part_is_not_the_tests():
+    file = Stdf().wir()
+    for x in range(3):
+        file.pir().ptr(1, x, "a", limits=(-1, x + 1, "V")).ptr(2, x, "b", limits=(0, 9, "V")).prr(x, 0)
+    specs = only(file).specs
+    assert specs["1:a"].low == -1 and math.isnan(specs["1:a"].high) and specs["2:b"] == Spec("V", 0, 9)
+
+
+def test_result_that_is_displayed_as_a_percentage_is_a_plain_ratio():
+    file = Stdf().pir().ptr(1, 0.5, "a", limits=(0, 1, "%"), scale=2).ptr(2, 50, "b", limits=(0, 99, "%"), scale=0)
+    wafer = only(file.prr())
+    assert (rows(wafer), wafer.specs) == ([[0.5, 50]], {"1:a": Spec("", 0, 1), "2:b": Spec("%", 0, 99)})
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [*product(["°C", "µA", "Vout ±5%"], ["utf-8", "cp1252"]), ("Rds_Ω", "utf-8")]
+)
+def test_text_is_utf_8_or_windows_1252(word, encoding):
+    wafer = only(Stdf().pir().ptr(1, 1, word.encode(encoding), limits=(0, 2, word.encode(encoding))).prr())
+    assert wafer.specs == {f"1:{word}": Spec(word, 0, 2)}
+
+
+def test_atdf_is_refused_by_name(wafers_in):
+    with pytest.raises(InputError, match=r"ATDF.*convert it to STDF"):
+        wafers_in("FAR:A|4|2|U\nMIR:L1|DEV\nPIR:1|1\n")
 
 
 def test_closing_wafer_id_wins_and_blank_ones_stay_apart():

@@ -167,3 +167,14 @@ def test_a_real_sampled_wafer_is_held_only_until_the_recipe_declares_it(sample_d
     assert not result.eligible[~has_results].any()
     assert causes(model, wafer) == ["unscored"]
     assert causes(model, wafer, sampled_testing="good") == causes(model, training[0], sampled_testing="good") == []
+
+
+@pytest.mark.parametrize("reading", [0, 1])
+def test_either_result_of_a_test_that_one_die_repeats_is_judged(model, wafer, reading):
+    row, test = int(np.argmax(screen(model, Recipe(), wafer).decision == Decision.PASS)), model.tests[0]
+    first = wafer.tests.index(test)
+    repeated = wafer.with_tests([*wafer.tests, f"{test}#2"])
+    repeated.values[row, -1] = wafer.values[row, first]
+    repeated.values[row, (first, -1)[reading]] += 60 * np.nanstd(wafer.values[wafer.passed, first])
+    result = screen(model, Recipe(), repeated)
+    assert (result.decision[row], result.top_tests[row, 0], result.holds) == (Decision.SCREEN, 0, ())

@@ -3,16 +3,20 @@
 import secrets
 import zlib
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
+from waferscreen.attempts.identity import occurrences
 from waferscreen.readers.containers import CutShortError
-from waferscreen.readers.dies import Group, Names, group, in_good_bin, rows_by_code
+from waferscreen.readers.dies import Group, Names, group, in_good_bin, repeat_name, rows_by_code
 from waferscreen.readers.options import Limits, ReadOptions, check_density, check_limit
 from waferscreen.readers.stdf import scan
 from waferscreen.readers.stdf.records import Datalog, Headers, name_tests, read_headers
 from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import Doubles, Indices, Ints, Spec, Wafer
+from waferscreen_model.wafer import Doubles, Indices, Ints, Mask, Spec, Wafer
+
+_Named = list[tuple[str, Spec]]
 
 _SUPERSEDES_ID, _SUPERSEDES_POSITION, _ABORTED, _FAILED, _NO_VERDICT = 1, 2, 4, 8, 16
 _MOST_PIN_RECORDS = 1 << 18
@@ -32,7 +36,14 @@ def read_stdf(data: scan.Bytes, options: ReadOptions) -> list[Wafer]:
     log = Datalog(data.data, ">" if big else "<")
     headers = read_headers(log, found.headers.tolist())
     groups = _groups(log, headers, found.parts, options)
-    return _with_results(groups, found, name_tests(log, found.tests.tolist(), headers.pins), options.limits)
+    named = name_tests(log, found.tests.tolist(), headers.pins)
+    wafers, overwritten = _with_results(groups, found, named, options.limits)
+    # Looking for repeats costs as much as all the rest, so it is done only where they have shown themselves.
+    return (
+        _with_results(groups, *_repeats_apart(found, named, options.limits), options.limits)[0]
+        if overwritten
+        else wafers
+    )
 
 
 def _is_big_endian(data: scan.Bytes) -> bool:
@@ -53,13 +64,13 @@ def _scanned(data: scan.Bytes, big: bool, limits: Limits) -> scan.Scan:
         raise InputError(f"more data follows the closing MRR, at byte {stop}; send each STDF file by itself.")
     check_limit(part_records // 2, limits.dies, "dies")
     check_limit(results, limits.cells, "results")
-    check_limit(headers, 2 * limits.wafers + _MOST_PIN_RECORDS, "wafer and pin records")
+    check_limit(headers, 2 * limits.wafers + _MOST_PIN_RECORDS, "wafer, bin and pin records")
     # A test takes up to three slots, and an MPR a row of its own beside those of its pins.
     rows = min(2 * limits.tests, len(data) // 4) + 2
     found = scan.Scan(
         headers=np.zeros(headers, np.int64),
         parts=np.zeros((part_records, scan.ID_LENGTH + 1), np.int64),
-        tests=np.zeros((rows, scan.POSITION + 1), np.int64),
+        tests=np.zeros((rows, scan.HIGH_VARIES + 1), np.int64),
         results=np.empty((results, 3), np.int32),
         slots=np.zeros((1 << (6 * rows).bit_length(), 2), np.int64),
     )
@@ -95,8 +106,9 @@ def _groups(log: Datalog, headers: Headers, parts: scan.Longs, options: ReadOpti
     groups = []
     for rows in rows_by_code(wafer_of_part):
         wf_key = keys[visit_of_part[rows[0]]]
-        dies.retests_back[rows] = _retests_back(dies.take(rows), parts[rows, scan.FLAGS], bool(wf_key))
-        groups.append(group(dies, rows, Names(headers.lot_key, wf_key, headers.sublot), options))
+        found = group(dies, rows, Names(headers.lot_key, wf_key, headers.sublot), options)
+        found.wafer.retests_back[:] = _retests_back(found.wafer, parts[rows, scan.FLAGS], bool(wf_key))
+        groups.append(found)
     return groups
 
 
@@ -117,6 +129,7 @@ def _dies(log: Datalog, headers: Headers, parts: scan.Longs, tested_at: Doubles,
     soft_bin: Ints = parts[:, scan.SOFT_BIN].astype(np.int32)
     good_bin, binned = in_good_bin(hard_bin, soft_bin, options)
     flagged = flags & _NO_VERDICT == 0
+    hbr_passes, hbr_fails = (_declared(hard_bin, headers, verdict) for verdict in (True, False))
     return Wafer.of(
         np.empty((len(parts), 0)),
         (),
@@ -129,10 +142,14 @@ def _dies(log: Datalog, headers: Headers, parts: scan.Longs, tested_at: Doubles,
         soft_bin=soft_bin,
         tested_at=tested_at,
         local_time=~np.isnan(tested_at),
-        passed=np.where(flagged, flags & _FAILED == 0, good_bin),
+        passed=np.where(flagged, flags & _FAILED == 0, good_bin | hbr_passes) & ~hbr_fails,
         has_verdict=flagged | binned,
         aborted=flags & _ABORTED != 0,
     )
+
+
+def _declared(hard_bin: Ints, headers: Headers, verdict: bool) -> Mask:
+    return np.isin(hard_bin, [number for number, passes in headers.bin_passes.items() if passes == verdict])
 
 
 def _retests_back(dies: Wafer, flags: scan.Longs, on_wafer: bool) -> Ints:
@@ -151,12 +168,28 @@ def _retests_back(dies: Wafer, flags: scan.Longs, on_wafer: bool) -> Ints:
     return back
 
 
-def _with_results(groups: list[Group], found: scan.Scan, named: list[tuple[str, Spec]], limits: Limits) -> list[Wafer]:
-    """Give each wafer a column for each test that it has results of. Tests of one name share a column."""
-    specs = dict(reversed(named))
+def _columns(named: _Named) -> tuple[list[str], scan.Longs]:
+    """The columns' names, and each test's column. Tests of one name share it."""
     columns = {name: column for column, name in enumerate(dict.fromkeys(name for name, _ in named))}
-    names = np.array(list(columns), dtype=object)
-    column_of_test = np.array([columns[name] for name, _ in named], dtype=np.int64)
+    return list(columns), np.array([columns[name] for name, _ in named], dtype=np.int64)
+
+
+def _repeats_apart(found: scan.Scan, named: _Named, limits: Limits) -> tuple[scan.Scan, _Named]:
+    """Make a test of its own of each further result that a part has of a test."""
+    (names, column_of_test), specs = _columns(named), dict(reversed(named))
+    columns = column_of_test[found.results[:, 1]]
+    earlier = occurrences(found.results[:, 0].astype(np.intp) << 32 | columns)
+    counts = np.zeros(len(names), np.intp)
+    np.maximum.at(counts, columns, earlier + 1)
+    check_limit(int(counts.sum()), limits.tests, "tests, with each repeat within a part")
+    found.results[:, 1] = (np.cumsum(counts) - counts)[columns] + earlier
+    runs = zip(names, counts.tolist(), strict=True)
+    return found, [(repeat_name(name, run), specs[name]) for name, count in runs for run in range(count)]
+
+
+def _with_results(groups: list[Group], found: scan.Scan, named: _Named, limits: Limits) -> tuple[list[Wafer], bool]:
+    """Give each wafer a column for each test that it has results of, and tell whether one overwrote another."""
+    (names, column_of_test), specs = _columns(named), dict(reversed(named))
     wafer_of_part, row_of_part = np.full((2, len(found.parts)), -1, dtype=np.int64)
     for index, each in enumerate(groups):
         wafer_of_part[each.rows], row_of_part[each.rows] = index, np.arange(len(each.rows))
@@ -169,11 +202,11 @@ def _with_results(groups: list[Group], found: scan.Scan, named: list[tuple[str, 
     check_density(int(sizes.sum()), len(found.results))
     starts = np.cumsum(sizes).reshape(sizes.shape) - sizes
     cells = np.full(sizes.sum(), np.nan, dtype=np.float32)
-    scan.fill(found.results, values, (wafer_of_part, row_of_part), column_of_test, starts, cells)
+    written = scan.fill(found.results, values, (wafer_of_part, row_of_part), column_of_test, starts, cells)
 
     wafers = []
     for each, has, block in zip(groups, used, np.split(cells, np.cumsum(sizes.sum(axis=1))[:-1]), strict=True):
-        tests = tuple(names[has > 0])
+        tests = tuple(compress(names, has.tolist()))
         matrix = block.reshape(len(tests), len(each.rows)).T
         wafers.append(replace(each.wafer, tests=tests, values=matrix, specs={test: specs[test] for test in tests}))
-    return wafers
+    return wafers, bool(written > np.count_nonzero(cells == cells))

@@ -1,4 +1,4 @@
-"""The few records of an STDF file that describe the lot, its wafers, its pins and its tests."""
+"""The few records of an STDF file that describe the lot, its wafers, bins, pins and its tests."""
 
 import math
 import struct
@@ -9,9 +9,11 @@ from typing import Any
 
 from waferscreen.readers.dies import one_line
 from waferscreen.readers.stdf import scan
+from waferscreen.readers.text import decoded
 from waferscreen_model.wafer import Setup, Spec
 
 _MM_PER_UNIT = {1: 25.4, 2: 10.0, 3: 1.0, 4: 0.0254}
+_PERCENT_SCALE = 2
 _SIDES: dict[bytes, Any] = {b"U": "up", b"R": "right", b"D": "down", b"L": "left"}
 
 
@@ -71,12 +73,14 @@ class Headers:
     setup: Setup
     visits: list[Visit]
     pins: dict[int, str]
+    bin_passes: dict[int, bool]
+    """For the hard bins whose HBR says so. A bin fails if it does on any site."""
     sublot: str = ""
     marked_retest: bool = False
 
 
 def read_headers(log: Datalog, offsets: list[int]) -> Headers:
-    headers = Headers("", 0, Setup(), [], {})
+    headers = Headers("", 0, Setup(), [], {}, {})
     mounted: dict[int | None, int] = {}
     for at in offsets:
         fields = log.record(at)
@@ -86,6 +90,8 @@ def read_headers(log: Datalog, offsets: list[int]) -> Headers:
             headers = replace(headers, setup=_with_geometry(headers.setup, fields))
         elif fields.kind == scan.PMR:
             headers.pins.setdefault(*_pin(fields))
+        elif fields.kind == scan.HBR:
+            _note_bin(headers.bin_passes, fields)
         else:
             _note_visit(headers.visits, mounted, fields, at, len(log.data))
     return headers
@@ -101,7 +107,10 @@ def name_tests(log: Datalog, tests: list[list[int]], pins: dict[int, str]) -> li
             number, name = test[scan.NUMBER], log.text(test[scan.NAME_AT], test[scan.NAME_LENGTH])
             spec = _spec(log.record(test[scan.RECORD_AT]), defaults.get(number, Spec()))
             defaults.setdefault(number, spec)
-            named.append((f"{number}:{name}", spec))
+            # Limits that differ from part to part are not the test's.
+            low = math.nan if test[scan.LOW_VARIES] else spec.low
+            high = math.nan if test[scan.HIGH_VARIES] else spec.high
+            named.append((f"{number}:{name}", Spec(spec.unit, low, high)))
         else:
             name, spec = named[test[scan.PARENT]]
             position, count = test[scan.POSITION], test[scan.PIN_COUNT]
@@ -110,7 +119,8 @@ def name_tests(log: Datalog, tests: list[list[int]], pins: dict[int, str]) -> li
 
 
 def _decoded(text: memoryview) -> str:
-    return one_line(str(text, "cp1252", "backslashreplace"))
+    """Bytes that are text in no encoding are shown as escapes."""
+    return one_line(decoded(bytes(text)) or str(text, "cp1252", "backslashreplace"))
 
 
 def _with_master(headers: Headers, mir: Fields) -> Headers:
@@ -133,7 +143,7 @@ def _with_master(headers: Headers, mir: Fields) -> Headers:
 
 
 def _with_geometry(setup: Setup, wcr: Fields) -> Setup:
-    _, height, width, unit, flat, _, _, x_grows, y_grows = (wcr.take(code) for code in "fffBchhcc")
+    diameter, height, width, unit, flat, _, _, x_grows, y_grows = (wcr.take(code) for code in "fffBchhcc")
 
     def in_mm(size: float | None) -> float | None:
         return round(size * _MM_PER_UNIT[unit], 6) if unit in _MM_PER_UNIT and size and 0 < size < math.inf else None
@@ -145,7 +155,14 @@ def _with_geometry(setup: Setup, wcr: Fields) -> Setup:
         y_grows=_SIDES[y_grows] if y_grows in (b"U", b"D") else None,
         die_width_mm=in_mm(width),
         die_height_mm=in_mm(height),
+        wafer_diameter_mm=in_mm(diameter),
     )
+
+
+def _note_bin(passes: dict[int, bool], hbr: Fields) -> None:
+    _, _, number, _, verdict = (hbr.take(code) for code in "BBHIc")
+    if verdict and verdict in b"PpFf":
+        passes[number] = passes.get(number, True) and verdict in b"Pp"
 
 
 def _pin(pmr: Fields) -> tuple[int, str]:
@@ -183,10 +200,13 @@ def _spec(fields: Fields, default: Spec) -> Spec:
     pins, results = (0, 1) if fields.kind == scan.PTR else (fields.take("H") or 0, fields.take("H") or 0)
     fields.skip((pins + 1) // 2 + 4 * results)
     _name, _alarm, flags = fields.text(), fields.text(), fields.take("B") or 0
-    fields.skip(3)
+    scale = fields.take("b")
+    fields.skip(2)
     low, high = _limit(fields.take("f"), flags >> 4, default.low), _limit(fields.take("f"), flags >> 5, default.high)
     fields.skip(0 if fields.kind == scan.PTR else 8 + 2 * pins)
-    return Spec(fields.text() or default.unit, low, high)
+    unit = fields.text() or default.unit
+    # The results stay unscaled, and 0.98 is then a plain ratio, which the tester displays as 98%.
+    return Spec("" if unit == "%" and scale == _PERCENT_SCALE else unit, low, high)
 
 
 def _limit(value: float | None, flags: int, default: float) -> float:

@@ -16,7 +16,7 @@ Bytes = NDArray[np.uint8]
 Longs = NDArray[np.int64]
 
 # Type and subtype as one number.
-ATR, VUR, MIR, MRR, PMR = 0x0014, 0x001E, 0x010A, 0x0114, 0x013C
+ATR, VUR, MIR, MRR, HBR, PMR = 0x0014, 0x001E, 0x010A, 0x0114, 0x0128, 0x013C
 WIR, WRR, WCR, PIR, PRR, PTR, MPR = 0x020A, 0x0214, 0x021E, 0x050A, 0x0514, 0x0F0A, 0x0F0F
 FAR_BYTES = 6
 
@@ -26,28 +26,37 @@ OK, CUT, NO_MRR, NO_RECORD, SHORT, NO_PART, OPEN_PART, TOO_MANY_TESTS = range(8)
 END_AT, HEAD, SITE, FLAGS, HARD_BIN, SOFT_BIN, X, Y, ID_AT, ID_LENGTH = range(10)
 # The columns of `Scan.tests`. Each pin of an MPR has a row too, whose PARENT is the row of its test.
 NUMBER, NAME_AT, NAME_LENGTH, RECORD_AT, PINS_AT, PIN_COUNT, PARENT, POSITION = range(8)
+# More of them: the `_stated_limit`s of the test's first record, and whether a later one states others.
+LOW, HIGH, LOW_VARIES, HIGH_VARIES = range(8, 12)
 
 _HASH_MASK = (1 << 60) - 1
 _NAME_KEY, _PIN_KEY = 1 << 60, 1 << 61
+_NOT_EXECUTED, _NAN_BITS = 0x10, 0x7FC00000
+_DEFAULT_LIMIT, _NO_LIMIT = -1, -2
 
 
 class Scan(NamedTuple):
     """What `collect` fills in."""
 
     headers: Longs
-    """Where each record starts that describes the lot, a wafer or a pin."""
+    """Where each record starts that describes the lot, a wafer, a bin or a pin."""
     parts: Longs
     tests: Longs
     results: Ints
-    """(results, 3): part, test and the bits of the float32."""
+    """(results, 3): part, test and the bits of the float32, which is NaN for a result that is not usable."""
     slots: Longs
     """(a power of two, 2): an open-addressed table of key + 1 and row in `tests`."""
 
 
 @kernel
+def _u1(data: Bytes, at: int) -> int:
+    return int(np.int64(data[np.uint64(at)]))  # An unsigned index saves the check for a negative one.
+
+
+@kernel
 def _u2(data: Bytes, at: int, big: bool) -> int:
-    first, second = np.int64(data[at]), np.int64(data[at + 1])
-    return int(first << 8 | second if big else second << 8 | first)
+    first, second = _u1(data, at), _u1(data, at + 1)
+    return first << 8 | second if big else second << 8 | first
 
 
 @kernel
@@ -64,12 +73,12 @@ def _i4(data: Bytes, at: int, big: bool) -> int:
 @kernel
 def _text_length(data: Bytes, at: int, end: int) -> int:
     """The length of the counted string at `at`, as far as the record has it."""
-    return min(int(np.int64(data[at])), end - at - 1) if at < end else 0
+    return min(_u1(data, at), end - at - 1) if at < end else 0
 
 
 @kernel
 def _is_header(kind: int) -> bool:
-    return kind in (MIR, PMR, WIR, WRR, WCR)
+    return kind in (MIR, HBR, PMR, WIR, WRR, WCR)
 
 
 @kernel
@@ -135,15 +144,29 @@ def _same_bytes(data: Bytes, first: int, second: int, length: int) -> bool:
 def _name_key(data: Bytes, number: int, name_at: int, length: int, salt: int) -> int:
     key = number + 1
     for at in range(name_at, name_at + length):
-        key = ((key ^ key >> 31) * salt + int(np.int64(data[at]))) & _HASH_MASK
+        key = ((key ^ key >> 31) * salt + _u1(data, at)) & _HASH_MASK
     return key | _NAME_KEY
 
 
 @kernel
-def _pins_of(data: Bytes, body: int, name_at: int, end: int, big: bool) -> tuple[int, int]:
-    """Where an MPR's own pin indices are and how many; none if it leaves them to the test's first record."""
+def _options_at(data: Bytes, name_at: int, end: int) -> int:
+    """Where a PTR's or MPR's OPT_FLAG is."""
     alarm_at = name_at + 1 + _text_length(data, name_at, end)
-    pins_at = alarm_at + 1 + _text_length(data, alarm_at, end) + 20
+    return alarm_at + 1 + _text_length(data, alarm_at, end)
+
+
+@kernel
+def _stated_limit(data: Bytes, options_at: int, end: int, side: int) -> int:
+    """The bits of a record's low (0) or high (1) limit, or that it has none or leaves it to the default."""
+    if options_at + 8 + 4 * side > end or _u1(data, options_at) >> (4 + side) & 1:
+        return _DEFAULT_LIMIT
+    return _NO_LIMIT if _u1(data, options_at) >> (6 + side) & 1 else _u4(data, options_at + 4 + 4 * side, True)
+
+
+@kernel
+def _pins_of(data: Bytes, body: int, options_at: int, end: int, big: bool) -> tuple[int, int]:
+    """Where an MPR's own pin indices are and how many; none if it leaves them to the test's first record."""
+    pins_at = options_at + 20
     pins = _u2(data, body + 8, big) if end - body >= 12 else 0
     return (pins_at, pins) if pins_at + 2 * pins <= end else (0, 0)
 
@@ -173,7 +196,8 @@ def collect(data: Bytes, stop: int, big: bool, salt: int, scan: Scan) -> tuple[i
             if n_tests + 1 >= len(tests):
                 return TOO_MANY_TESTS, at, 0, 0, 0
             number, name_at = _u4(data, body, big), first + 4 * n_values
-            length = _text_length(data, name_at, end)
+            length, options_at = _text_length(data, name_at, end), _options_at(data, name_at, end)
+            low, high = _stated_limit(data, options_at, end, 0), _stated_limit(data, options_at, end, 1)
             while length > 0 and data[name_at + length] <= 0x20:
                 length -= 1
 
@@ -190,6 +214,7 @@ def collect(data: Bytes, stop: int, big: bool, salt: int, scan: Scan) -> tuple[i
                     if test < 0 or tests[test, NAME_LENGTH] > 0:
                         test, n_tests = n_tests, n_tests + 1
                         tests[test, NUMBER], tests[test, RECORD_AT], tests[test, PARENT] = number, at, -1
+                        tests[test, LOW], tests[test, HIGH] = low, high
                     tests[test, NAME_AT], tests[test, NAME_LENGTH] = name_at + 1, length
                     slots[named, 1] = test + 1
                 test = slots[named, 1] - 1
@@ -197,7 +222,7 @@ def collect(data: Bytes, stop: int, big: bool, salt: int, scan: Scan) -> tuple[i
 
             pins_at, n_pins = 0, 0
             if kind == MPR:
-                pins_at, n_pins = _pins_of(data, body, name_at, end, big)
+                pins_at, n_pins = _pins_of(data, body, options_at, end, big)
                 if tests[test, PIN_COUNT] == 0:
                     tests[test, PINS_AT], tests[test, PIN_COUNT] = pins_at, n_pins
                 elif n_pins == 0:
@@ -209,7 +234,12 @@ def collect(data: Bytes, stop: int, big: bool, salt: int, scan: Scan) -> tuple[i
             part = open_parts[_u2(data, body + 4, True)]
             if usable and n_values > 0 and part < 0:
                 return NO_PART, at, 0, 0, 0
-            for position in range(n_values if usable else 0):
+            if usable and low != tests[test, LOW] and low != _DEFAULT_LIMIT:
+                tests[test, LOW_VARIES] = 1
+            if usable and high != tests[test, HIGH] and high != _DEFAULT_LIMIT:
+                tests[test, HIGH_VARIES] = 1
+            # An unusable result is noted too, so that the later results of a loop keep their places.
+            for position in range(n_values if part >= 0 and not data[body + 6] & _NOT_EXECUTED else 0):
                 column = test
                 if kind == MPR:
                     if n_tests + 1 >= len(tests):
@@ -223,7 +253,7 @@ def collect(data: Bytes, stop: int, big: bool, salt: int, scan: Scan) -> tuple[i
                         slots[slot, 1] = n_tests
                     column = slots[slot, 1] - 1
                 results[n_results, 0], results[n_results, 1] = part, column
-                results[n_results, 2] = _i4(data, first + 4 * position, big)
+                results[n_results, 2] = _i4(data, first + 4 * position, big) if usable else _NAN_BITS
                 n_results += 1
         elif kind in (PIR, PRR):
             socket = _u2(data, body, True)
@@ -257,11 +287,13 @@ def mark_used(results: Ints, values: Floats, wafer_of_part: Longs, column_of_tes
 @kernel
 def fill(
     results: Ints, values: Floats, places: tuple[Longs, Longs], column_of_test: Longs, starts: Longs, out: Floats
-) -> None:
-    """Write the results to `out`, where each wafer's column begins at `starts` (wafers, columns)."""
-    wafer_of_part, row_of_part = places
+) -> int:
+    """Write the results to `out`, where each wafer's column begins at `starts` (wafers, columns), and count them."""
+    (wafer_of_part, row_of_part), written = places, 0
     for result in range(len(results)):
         part, value = results[result, 0], values[result, 2]
         if wafer_of_part[part] >= 0 and not np.isnan(value):
             start = starts[wafer_of_part[part], column_of_test[results[result, 1]]]
             out[start + row_of_part[part]] = min(max(value, -LARGEST_RESULT), LARGEST_RESULT)
+            written += 1
+    return written

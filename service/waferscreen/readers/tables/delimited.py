@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -51,15 +50,6 @@ class _Text:
 
     def dies(self, layout: TableLayout) -> Iterator[tuple[int, Row]]:
         return ((line, row) for line, row in islice(self.rows(strict=True), layout.first_die, None) if extent(row))
-
-
-def as_utf8(data: bytes) -> bytes:
-    if data.isascii():
-        return data
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if match is None:
-        raise InputError("the text is not UTF-8, UTF-16 or Windows-1252; save it as UTF-8.")
-    return str(match).removeprefix("\ufeff").encode()
 
 
 def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_word: str = "line") -> list[Wafer]:

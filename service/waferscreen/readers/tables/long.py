@@ -130,7 +130,15 @@ def _specs(columns: Mapping[str, Column], tests: Indices, first_rows: Indices, d
     if (differs := (units != expected) & (units != "") & (expected != "")).any():
         columns["unit"].refuse(int(np.argmax(differs)), "is not the unit of this test's first row; use one unit")
     low, high = (
-        _numbers(columns[role], decimal)[first_rows] if role in columns else np.full(len(first_rows), np.nan)
+        _fixed(_numbers(columns[role], decimal), tests) if role in columns else np.full(len(first_rows), np.nan)
         for role in ("low", "high")
     )
     return [Spec(*spec) for spec in zip(units[first_rows], low.tolist(), high.tolist(), strict=True)]
+
+
+def _fixed(limits: Doubles, tests: Indices) -> Doubles:
+    """Each test's limit; NaN where it differs from die to die."""
+    least, most = np.full((2, tests.max() + 1), np.nan)
+    np.fmin.at(least, tests, limits)
+    np.fmax.at(most, tests, limits)
+    return np.where(least == most, least, np.nan)
