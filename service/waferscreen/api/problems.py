@@ -18,7 +18,6 @@ _log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 5
-_MAX_FAULTS_NAMED = 5
 _STATUSES: Mapping[type[Exception], int] = {
     errors.AuthenticationError: 401,
     errors.ForbiddenError: 403,
@@ -44,8 +43,7 @@ def describe(error: Exception) -> Problem:
     if isinstance(error, HTTPException):
         return _problem(error.status_code, str(error.detail))
     if isinstance(error, RequestValidationError):
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:_MAX_FAULTS_NAMED])
-        return _problem(422, "; ".join(faults))
+        return _problem(422, errors.describe_faults(error.errors()))
     if isinstance(error, WaferscreenError):
         return _problem(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))
     if isinstance(error, ClientDisconnect):

@@ -7,7 +7,7 @@ from pathlib import Path
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError, NotFoundError
-from waferscreen.products.recipes import append_recipe, revise_recipe
+from waferscreen.products.recipes import append_recipe, check_fits, revise_recipe
 from waferscreen.records import Record, Signed
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
@@ -165,9 +165,7 @@ def _register(connection: Connection, caller: Caller, model: Model, sha256: str)
 def _checked_and_warm(service: Service, product: str, version: str) -> StoredModel:
     with service.database.reading() as connection:
         stored, recipe = stored_model(connection, product, version), find_recipe(connection, product=product).recipe
-    model = service.bundles.load(stored)
-    if recipe.target_yield is not None:
-        model.threshold(recipe.target_yield)
+    check_fits(recipe, service.bundles.load(stored))
     return stored
 
 

@@ -1,9 +1,14 @@
 """Each product's recipe, in numbered versions that are never changed."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
+from waferscreen.errors import describe_faults
 from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.records import Signed
 from waferscreen.runtime.service import Service
@@ -13,6 +18,7 @@ from waferscreen.store.products import find_models, find_product, find_recipe, s
 from waferscreen.store.rows import find_rows, insert_row, update_rows
 from waferscreen.store.tables import products, recipes
 from waferscreen_model.errors import InputError
+from waferscreen_model.scoring.model import Model
 
 
 class RecipeVersion(Signed):
@@ -31,19 +37,54 @@ def list_recipes(service: Service, caller: Caller, product: str) -> list[RecipeV
 
 def set_recipe(service: Service, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
     """New wafers use it; stored ones keep theirs until they are rescored."""
+    return _save(service, caller, product, lambda _: recipe)
+
+
+def update_recipe(service: Service, caller: Caller, product: str, changes: Mapping[str, Any]) -> RecipeVersion:
+    """`changes` is a JSON merge patch: what it leaves out stays, and null brings back a default."""
+
+    def changed(current: Recipe) -> Recipe:
+        try:
+            return Recipe.model_validate(_merged(current.model_dump(mode="json"), changes))
+        except ValidationError as error:
+            raise InputError(describe_faults(error.errors())) from None
+
+    return _save(service, caller, product, changed)
+
+
+def _merged(current: Any, changes: Any) -> Any:
+    if not (isinstance(current, dict) and isinstance(changes, Mapping)):
+        return changes
+    merged = current | {name: _merged(current.get(name), value) for name, value in changes.items()}
+    # A null for an unknown name is kept, so that a misspelt setting is refused.
+    return {name: value for name, value in merged.items() if value is not None or name not in current}
+
+
+def _save(service: Service, caller: Caller, product: str, change: Callable[[Recipe], Recipe]) -> RecipeVersion:
+    """The change is made under the lock, so that two engineers' changes to different settings both stand."""
     caller.require("decide", product)
+    with service.database.reading() as connection:
+        active = [service.bundles.load(model) for model in find_models(connection, active=True, product=product)]
+    with service.database.writing() as connection:
+        find_product(connection, product, lock=True)
+        recipe = change(find_recipe(connection, product=product).recipe)
+        _check(recipe)
+        for model in active:
+            check_fits(recipe, model)
+        return revise_recipe(connection, caller, product, recipe)
+
+
+def _check(recipe: Recipe) -> None:
     check_mapping(recipe.columns)
     try:
         recipe.model_dump_json()
     except PydanticSerializationError:
         raise InputError("A name in the recipe is not valid Unicode.") from None
-    with service.database.reading() as connection:
-        active = find_models(connection, active=True, product=product)
-    if active and recipe.target_yield is not None:
-        service.bundles.load(active[0]).threshold(recipe.target_yield)
-    with service.database.writing() as connection:
-        find_product(connection, product, lock=True)
-        return revise_recipe(connection, caller, product, recipe)
+
+
+def check_fits(recipe: Recipe, model: Model) -> None:
+    """Refuse now what would refuse every lot later."""
+    model.threshold(recipe.target_yield)
 
 
 def revise_recipe(connection: Connection, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:
