@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from importlib.metadata import version
 
 from waferscreen.access.callers import Caller
@@ -13,11 +14,11 @@ from waferscreen.screening.shipping import WITHDRAWN, Disposition
 from waferscreen.store.changes import count_turned_bad
 from waferscreen.store.current import replace_dies
 from waferscreen.store.database import Connection
-from waferscreen.store.history import Revision, load_dispositions
+from waferscreen.store.history import Revision, WaferKey, load_dispositions
 from waferscreen.store.products import Method
 from waferscreen.store.result_tables import encode_table, encode_verdicts
 from waferscreen.store.rows import delete_rows, find_rows, insert_row, update_rows
-from waferscreen.store.tables import COUNTS, failures, now, pieces, result_tables, revisions, wafers
+from waferscreen.store.tables import COUNTS, dispositions, failures, lots, now, pieces, result_tables, revisions, wafers
 
 # A wafer that comes in a few pieces keeps all its tables, which cost little.
 _TABLES_ALWAYS_KEPT = 4
@@ -38,23 +39,30 @@ def append_revision(
     """The wafer's id, and how many dies on its issued map have turned bad. `lot_id` is for a new wafer."""
     draft, product, at = revised.draft, revised.method.model.product, now()
     key, previous, number = draft.basis.key, draft.basis.previous, draft.basis.next_number
-    made = load_dispositions(connection, previous.wafer_id, number) if previous else []
+    wafer_id = previous.wafer_id if previous else _insert_wafer(connection, lot_id, product, key, at)
+    made, turned_bad = load_dispositions(connection, wafer_id, number), 0
     shipping = draft.shipping(made)
     standing = {"revision": number, "status": shipping.status, "shipped": int(shipping.ships.sum()), "scored_at": at}
+    update_rows(connection, wafers, standing, id=wafer_id)
     if previous:
-        wafer_id = previous.wafer_id
         _check_failures_keep_their_dies(connection, wafer_id, draft)
-        update_rows(connection, wafers, standing, id=wafer_id)
         turned_bad = count_turned_bad(connection, wafer_id, previous.shipping(made).ships, shipping.ships)
         if _only_waited_for_dies(previous, revised, made):
             delete_rows(connection, result_tables, wafer_id=wafer_id, revision=previous.number)
-    else:
-        new = {"lot_id": lot_id, "product": product, "received_at": at, "sequence": 0}
-        names = {**key._asdict(), "lot_match": key.match.lot_key, "wf_match": key.match.wf_key}
-        wafer_id, turned_bad = insert_row(connection, wafers, **names, **standing, **new), 0
     _insert_history(connection, wafer_id, revised, {"created_by": caller.name, "runtime": runtime})
     replace_dies(connection, wafer_id, product, at, draft.results.append_column("ships", [shipping.ships]))
     return wafer_id, turned_bad
+
+
+def _insert_wafer(connection: Connection, lot_id: int, product: str, key: WaferKey, at: datetime) -> int:
+    """A wafer that joins a lot which an engineer has held or scrapped is held in that engineer's name."""
+    names = {**key._asdict(), "lot_match": key.match.lot_key, "wf_match": key.match.wf_key}
+    new = {"received_at": at, "scored_at": at, "revision": 1, "sequence": 0, "status": "hold", "shipped": 0}
+    wafer_id: int = insert_row(connection, wafers, lot_id=lot_id, product=product, **names, **new)
+    if hold := find_rows(connection, lots, id=lot_id)[0].hold:
+        why = {"comment": hold["comment"], "created_by": hold["created_by"]}
+        insert_row(connection, dispositions, wafer_id=wafer_id, revision=1, sequence=0, action="hold", **why)
+    return wafer_id
 
 
 def _insert_history(connection: Connection, wafer_id: int, revised: Revised, made_by: dict[str, str]) -> None:

@@ -21,7 +21,7 @@ from waferscreen.errors import NotFoundError, UnavailableError
 from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.tables import write_table
 from waferscreen.records import Record, Signed
-from waferscreen.results.failures import Failure, WithdrawnFailure, withdrawn_failures_of_die
+from waferscreen.results.failures import Failure, WithdrawnFailure, with_notes, withdrawn_failures_of_die
 from waferscreen.results.maps import IssuedMap
 from waferscreen.results.reproduction import screen_again
 from waferscreen.results.wafers import RevisionRecord, WaferState, get_state, list_revisions
@@ -130,7 +130,8 @@ class _Export:
         revision, result = state.revision, state.table.slice(self.die.row, 1).to_pylist()[0]
         with self.service.database.reading() as connection:
             activated = self._so_far(find_rows(connection, activations, model_id=revision.model.id))
-            confirmed = self._so_far(failures_of_die(connection, self.die.wafer_id, self.die.row))
+            reported = self._so_far(failures_of_die(connection, self.die.wafer_id, self.die.row))
+            confirmed = with_notes(connection, reported, self.as_of)
             withdrawn = withdrawn_failures_of_die(connection, self.die.wafer_id, self.die.row)
             issued = self._so_far(find_rows(connection, issued_maps, wafer_id=self.die.wafer_id))
         stood = [one.failure for one in withdrawn if one.failure.created_at <= self.as_of < one.created_at]
@@ -143,7 +144,7 @@ class _Export:
             model_activations=list(map(Signed.of, activated)),
             inputs=list(map(self._input, revision.pieces)),
             dispositions=[made for made in state.dispositions if made.die_row in (None, self.die.row)],
-            failures=[*stood, *map(Failure.of, confirmed)],
+            failures=[*stood, *confirmed],
             withdrawn_failures=[one for one in withdrawn if one.created_at <= self.as_of],
             issued_maps=list(map(self._map, issued)),
         )

@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from waferscreen.access.callers import Caller
 from waferscreen.records import Page, Record
-from waferscreen.results.failures import Failure, WithdrawnFailure, withdrawn_failures_of_die
+from waferscreen.results.failures import Failure, WithdrawnFailure, with_notes, withdrawn_failures_of_die
 from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.shipping import WITHDRAWN, Disposition, Status
 from waferscreen.store.failures import failures_of_die
 from waferscreen.store.paging import Paging, cursor_at
-from waferscreen.store.search import DieFilter, Place, find_dies
+from waferscreen.store.search import DieFilter, Place, die_count, find_dies
 from waferscreen.store.tables import DIE_ORDER
 from waferscreen_model.wafer import ABSENT
 
+MOST_COUNTED = 100_000
 _EXPORT_PAGE = 5000
 _NEIGHBOURS = 8
 
@@ -64,6 +65,10 @@ class StoredDie(DieResult):
     revision: int
     model_version: str
     scored_at: datetime
+    received_at: datetime
+    """When its wafer first arrived."""
+    sequence: int
+    """Its wafer's, for a disposition."""
 
 
 class DieDetail(Record):
@@ -85,13 +90,19 @@ def list_dies(service: Service, caller: Caller, wanted: DieFilter, paging: Pagin
     return Page(items=[StoredDie(**die) for die in found[: paging.limit]], next_cursor=cursor)
 
 
+def count_dies(service: Service, caller: Caller, wanted: DieFilter) -> int:
+    """Up to `MOST_COUNTED`."""
+    with service.database.reading() as connection:
+        return die_count(connection, wanted, caller.scope("read results", wanted.product), MOST_COUNTED)
+
+
 def export_dies(service: Service, caller: Caller, wanted: DieFilter) -> Iterator[pa.Table]:
     """Every match, in at least one table. No connection is held between tables."""
     after = None
     while True:
         found = _find(service, caller, wanted, after, _EXPORT_PAGE)
         columns = {name: [die[name] for die in found] for name in StoredDie.model_fields}
-        columns["scored_at"] = [time.isoformat() for time in columns["scored_at"]]
+        columns |= {name: [time.isoformat() for time in columns[name]] for name in ("scored_at", "received_at")}
         lists = {name: pa.array(columns[name], pa.list_(pa.string())) for name in ("top_tests", "rules")}
         yield pa.table(columns | lists)
         if len(found) < _EXPORT_PAGE:
@@ -105,7 +116,7 @@ def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDet
         state.check_row(row)
         states = (load_state(connection, state.record, number) for number in range(1, state.revision.number + 1))
         history = [_as_stored(one, row) for one in states if row < len(one.table)]
-        confirmed = failures_of_die(connection, wafer_id, row)
+        confirmed = with_notes(connection, failures_of_die(connection, wafer_id, row))
         withdrawn = withdrawn_failures_of_die(connection, wafer_id, row)
     die, *neighbours = state.table.take([row, *_neighbours(state.table, row)]).to_pylist()
     return DieDetail(
@@ -114,7 +125,7 @@ def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDet
         neighbours=neighbours,
         history=history,
         dispositions=[made for made in state.dispositions if made.die_row in (None, row)],
-        failures=[Failure.of(failure) for failure in confirmed],
+        failures=confirmed,
         withdrawn_failures=withdrawn,
     )
 
@@ -132,7 +143,8 @@ def _place(die: dict[str, Any]) -> Any:
 def _as_stored(state: WaferState, row: int) -> StoredDie:
     revision = state.revision
     origin = {"revision": revision.number, "model_version": revision.model.version, "scored_at": revision.created_at}
-    return StoredDie(**state.table.slice(row, 1).to_pylist()[0], **origin, product=state.record.product)
+    wafer = state.record.model_dump(include={"product", "received_at", "sequence"})
+    return StoredDie(**state.table.slice(row, 1).to_pylist()[0], **origin, **wafer)
 
 
 def _neighbours(results: pa.Table, row: int) -> list[int]:

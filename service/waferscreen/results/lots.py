@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from waferscreen.access.callers import Caller, Permission
 from waferscreen.errors import NotFoundError
-from waferscreen.records import Page, Record
+from waferscreen.records import Page, Record, Signed
 from waferscreen.results.wafers import WaferRecord, wafer_record
 from waferscreen.runtime.service import Service
+from waferscreen.screening.shipping import Action
 from waferscreen.screening.summary import SiteSummary
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.lots import LotFilter, lot_page, pareto_rows, stacked_rows
@@ -24,6 +25,17 @@ _PARETO_TESTS = 30
 _SITE_COUNTS = ("dies", "failed", "scored", "screened")
 
 
+class LotHold(Signed):
+    action: Action
+    comment: str
+
+
+class WaferWarning(Record):
+    wafer_id: int
+    wf_key: str
+    message: str
+
+
 class LotRecord(Record):
     id: int
     product: str
@@ -31,6 +43,12 @@ class LotRecord(Record):
     updated_at: datetime
     closed_at: datetime | None
     closed_by: str | None
+    hold: LotHold | None
+    """An engineer's hold or scrap of the lot. Wafers that arrive while it stands are held."""
+    sequence: int
+    """The highest of its wafers'."""
+    received_at: datetime | None
+    """When its first wafer arrived."""
     wafer_count: int
     held_wafers: int
     dies: int
@@ -41,6 +59,9 @@ class LotRecord(Record):
     shipped: int
     loss: dict[str, int]
     """Dies lost, by cause, before holds and dispositions."""
+    outcomes: dict[str, int]
+    """Every die once, after holds and dispositions."""
+    warnings: list[WaferWarning]
 
 
 class TestCount(Record):
@@ -104,6 +125,14 @@ def _totals(members: Sequence[WaferRecord]) -> dict[str, Any]:
         "held_wafers": sum(wafer.status == "hold" for wafer in members),
         "shipped": sum(wafer.shipped for wafer in members),
         "loss": sum((Counter(wafer.summary.loss) for wafer in members), Counter[str]()),
+        "outcomes": sum((Counter(wafer.outcomes) for wafer in members), Counter[str]()),
+        "sequence": max((wafer.sequence for wafer in members), default=0),
+        "received_at": min((wafer.received_at for wafer in members), default=None),
+        "warnings": [
+            WaferWarning(wafer_id=wafer.id, wf_key=wafer.wf_key, message=message)
+            for wafer in members
+            for message in wafer.warnings
+        ],
     }
 
 

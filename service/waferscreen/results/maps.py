@@ -16,6 +16,7 @@ from waferscreen.records import Signed
 from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state, lock_wafer
 from waferscreen.runtime.service import Service
 from waferscreen.store.rows import insert_new
+from waferscreen.store.standing import update_standing
 from waferscreen.store.tables import issued_maps
 from waferscreen.store.wafers import issued_map_rows
 
@@ -67,6 +68,8 @@ def _issue(service: Service, caller: Caller, wafer_id: int, kind: Format) -> Waf
         kept = {"content": zlib.compress(file.content), "good": np.packbits(state.shipping.ships).tobytes()}
         if insert_new(connection, issued_maps, **facts, **kept, sequence=wafer.sequence, created_by=caller.name):
             audit.record(connection, caller, "map.issue", wafer.product, **facts)
+            if wafer.warnings:
+                update_standing(connection, [wafer_id])
     return file
 
 

@@ -18,14 +18,17 @@ from waferscreen.records import Listing, Page, Record, Signed
 from waferscreen.results.reproduction import with_scores
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import shipped_table
-from waferscreen.screening.shipping import Disposition, Shipping, Status
+from waferscreen.screening.shipping import Disposition, Shipping, Status, wafer_status
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.store.changes import lock_lot
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.history import SUBLOT, Revision, load_dispositions, load_revision
 from waferscreen.store.paging import Paging
+from waferscreen.store.rows import find_rows
+from waferscreen.store.standing import Standing
+from waferscreen.store.tables import submission_files
 from waferscreen.store.wafers import changed_wafers, revision_rows, wafer_page, wafer_row
-from waferscreen_model.wafer import Setup
+from waferscreen_model.wafer import Mask, Setup
 
 Cause = Literal["submission", "rescore", "lot closed", "withdrawal", "upgrade"]
 
@@ -55,6 +58,10 @@ class WaferRecord(WaferChange):
     recipe_version: int
     shipped: int
     """After holds and dispositions; the summary's is before them."""
+    outcomes: dict[str, int]
+    """Every die once: `shipping`, or under the first cause that stops it."""
+    warnings: list[str]
+    """An issued ink map that has become wrong, and releases that have become void."""
     setup: Setup
     summary: WaferSummary
 
@@ -73,6 +80,10 @@ class RevisionRecord(Signed):
     cause: Cause
     submission_id: str
     """The last submission that had arrived."""
+    files: list[str]
+    """The names of that submission's files."""
+    status: Status
+    """With the dispositions that were made before the next revision."""
     model_version: str
     recipe_version: int
     runtime: str
@@ -105,6 +116,14 @@ class WaferState:
         """As users get it: without the withdrawn rows."""
         standing = self.revision.standing
         return self.table if len(standing) == len(self.table) else self.table.take(standing)
+
+    @cached_property
+    def outcomes(self) -> dict[str, Mask]:
+        return self.revision.outcomes(self.shipping)
+
+    def die_name(self, row: int) -> str:
+        x, y, part_id = (self.revision.results[name][row].as_py() for name in ("die_x", "die_y", "part_id"))
+        return f"({x}, {y})" if x is not None else part_id or f"in row {row}"
 
     def check_row(self, row: int) -> None:
         if not 0 <= row < len(self.revision.results):
@@ -144,8 +163,17 @@ def list_changes(service: Service, caller: Caller, after: int, product: str | No
 def list_revisions(service: Service, caller: Caller, wafer_id: int) -> list[RevisionRecord]:
     """Oldest first."""
     with service.database.reading() as connection:
-        find_wafer(connection, caller, "read results", wafer_id)
-        return [RevisionRecord.of(row) for row in revision_rows(connection, wafer_id)]
+        made = load_dispositions(
+            connection, wafer_id, find_wafer(connection, caller, "read results", wafer_id).revision
+        )
+        return [_revision_record(connection, row, made) for row in revision_rows(connection, wafer_id)]
+
+
+def _revision_record(connection: Connection, row: Row, dispositions: Sequence[Disposition]) -> RevisionRecord:
+    made = [one for one in dispositions if one.revision <= row.number]
+    status = wafer_status(bool(row.summary["holds"]), row.holds_since, made) if row.dies else "withdrawn"
+    files = find_rows(connection, submission_files, submission_id=row.submission_id)
+    return RevisionRecord.of(row, status=status, files=[file.name for file in files])
 
 
 def find_wafer(connection: Connection, caller: Caller, permission: Permission, wafer_id: int) -> WaferRecord:
@@ -168,10 +196,11 @@ def load_state(connection: Connection, record: WaferRecord, number: int | None =
 
 
 def wafer_record(row: Row) -> WaferRecord:
-    summary = WaferSummary.model_validate(row.summary)
+    standing = Standing.model_validate(row.standing)
+    summary = WaferSummary.model_validate(row.summary | {"holds": [*standing.engineer_holds, *row.summary["holds"]]})
     withheld = why_withheld(row.status, summary.holds, summary.advisory_only)
     if row.population.startswith(SUBLOT):
         stem = file_stem(row.lot_key, row.wf_key, row.population.removeprefix(SUBLOT))
     else:
         stem = file_stem(row.lot_key, row.wf_key) + (f"~{row.id}" if row.population else "")
-    return WaferRecord.of(row, summary=summary, withheld=withheld, file_stem=stem)
+    return WaferRecord.of(row, **dict(standing), summary=summary, withheld=withheld, file_stem=stem)

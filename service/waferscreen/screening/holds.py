@@ -23,7 +23,7 @@ from waferscreen_model.wafer import Mask, Wafer
 DoubtCause = Literal["retest_order", "mixed_programs", "orientation", "unlike_retest", "sublot", "part_ids"]
 HoldCause = Literal[
     "unscored", "no_verdicts", "program_change", "shifted", "region", "site", "site_yield", "stuck", "screen_rate",
-    "yield_limit", "bin_limit", "same_name", DoubtCause,
+    "yield_limit", "bin_limit", "same_name", "engineer", DoubtCause,
 ]  # fmt: skip
 
 _NAMES_SHOWN = 5

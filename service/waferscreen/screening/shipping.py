@@ -2,11 +2,12 @@
 
 A die ships if it is eligible or an engineer released it, and its wafer is neither held nor scrapped. It is eligible if
 its last attempt passed screening, no earlier one was screened, and it is not in doubt. A tester fail never ships.
-A retest does not clear a scrap, and it voids a release.
+A retest does not clear a scrap or an engineer's hold, and it voids a release.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from waferscreen.records import Signed
 from waferscreen_model.wafer import Mask
 
-Action = Literal["release", "scrap"]
+Action = Literal["release", "scrap", "hold"]
 Status = Literal["ok", "hold", "released", "scrapped", "withdrawn"]
 WITHHELD: tuple[Status, ...] = ("hold", "scrapped", "withdrawn")
 WITHDRAWN = "withdrawn"
@@ -50,16 +51,33 @@ def what_ships(
 ) -> Shipping:
     """Apply the dispositions, oldest first. A release from before a retest or a new hold is skipped."""
     cleared = results["eligible"].to_numpy().copy()
-    status: Status = "hold" if held else "ok"
     for disposition in dispositions:
         row, release = disposition.die_row, disposition.action == "release"
-        if release and disposition.revision < (holds_since if row is None else results["tested_in"][row].as_py()):
-            continue
-        if row is None:
-            status = "scrapped" if not release else "released" if held else "ok"
+        if row is None or (release and disposition.revision < results["tested_in"][row].as_py()):
             continue
         cleared[row] = release
         if not release and (joined := results["same_as"][row]).is_valid:
             cleared[joined.as_py()] = False
     failed, withdrawn = (pc.equal(results["decision"], decision).to_numpy() for decision in ("fail", WITHDRAWN))
-    return Shipping("withdrawn" if withdrawn.all() else status, cleared & ~failed & ~withdrawn)
+    status = "withdrawn" if withdrawn.all() else wafer_status(held, holds_since, dispositions)
+    return Shipping(status, cleared & ~failed & ~withdrawn)
+
+
+def wafer_status(held: bool, holds_since: int, dispositions: Sequence[Disposition]) -> Status:
+    """Of a wafer that has dies. `held` is whether screening found a hold."""
+    if stops := standing_stops(holds_since, dispositions):
+        return "scrapped" if any(stop.action == "scrap" for stop in stops) else "hold"
+    actions = {made.action for made in _of_wafer(holds_since, dispositions)}
+    if "release" not in actions:
+        return "hold" if held else "ok"
+    return "released" if held or "hold" in actions else "ok"
+
+
+def standing_stops(holds_since: int, dispositions: Sequence[Disposition]) -> list[Disposition]:
+    """The engineers' holds and scraps of the wafer that no release has ended."""
+    return list(takewhile(lambda made: made.action != "release", reversed(_of_wafer(holds_since, dispositions))))
+
+
+def _of_wafer(holds_since: int, dispositions: Sequence[Disposition]) -> list[Disposition]:
+    own = (made for made in dispositions if made.die_row is None)
+    return [made for made in own if made.action != "release" or made.revision >= holds_since]

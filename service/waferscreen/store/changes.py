@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Collection
 
-import numpy as np
 import sqlalchemy as sa
 
 from waferscreen.store.database import Connection
 from waferscreen.store.rows import insert_new
-from waferscreen.store.tables import installation, issued_maps, lots, now, wafers
+from waferscreen.store.standing import good_dies, last_map, update_standing
+from waferscreen.store.tables import installation, lots, now, wafers
 from waferscreen_model.names import name_key
 from waferscreen_model.wafer import Mask
 
@@ -34,6 +34,7 @@ def publish(connection: Connection, wafer_ids: Collection[int]) -> None:
     """Put wafers on the change feed. Call it last: the counter stays locked until the commit, which keeps the order."""
     if not wafer_ids:
         return
+    update_standing(connection, wafer_ids)
     held = sa.exists().where(wafers.c.lot_id == lots.c.id, wafers.c.status == "hold")
     touched = lots.c.id.in_(sa.select(wafers.c.lot_id).where(wafers.c.id.in_(wafer_ids)))
     connection.execute(lots.update().where(touched).values(held=held, updated_at=now()))
@@ -50,11 +51,9 @@ def publish(connection: Connection, wafer_ids: Collection[int]) -> None:
 
 def count_turned_bad(connection: Connection, wafer_id: int, before: Mask, after: Mask) -> int:
     """Dies that are good on the last map issued and that this change stops from shipping."""
-    latest = sa.select(issued_maps.c.good).where(issued_maps.c.wafer_id == wafer_id).order_by(issued_maps.c.id.desc())
-    packed = connection.scalar(latest.limit(1))
-    if packed is None:
+    if (issued := last_map(connection, wafer_id)) is None:
         return 0
-    good = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(before)).astype(bool)
+    good = good_dies(issued, len(before))
     if count := int((good & before & ~after[: len(before)]).sum()):
         _log.warning("Dies turned bad", extra={"fields": {"wafer_id": wafer_id, "dies": count}})
     return count

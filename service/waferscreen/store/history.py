@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from waferscreen.errors import NotFoundError
+from waferscreen.screening.outcomes import dies_by_outcome
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHDRAWN, Disposition, Shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
@@ -23,7 +24,7 @@ from waferscreen.store.products import StoredModel, StoredRecipe, find_models, f
 from waferscreen.store.result_tables import decode_table, decode_verdicts
 from waferscreen.store.rows import find_rows
 from waferscreen_model.names import name_key
-from waferscreen_model.wafer import Indices, Setup
+from waferscreen_model.wafer import Indices, Mask, Setup
 
 SUBLOT = "sublot:"
 
@@ -113,6 +114,9 @@ class Revision:
 
     def shipping(self, dispositions: Sequence[Disposition]) -> Shipping:
         return what_ships(self.results, bool(self.summary.holds), self.holds_since, dispositions)
+
+    def outcomes(self, shipping: Shipping) -> dict[str, Mask]:
+        return dies_by_outcome(self.results, shipping, self.summary.threshold, self.recipe.recipe.binding_rules)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from waferscreen.errors import NotFoundError
-from waferscreen.store.database import Connection, Row
+from waferscreen.store.database import Connection, Query, Row
 from waferscreen.store.paging import Paging, RowPage, descending_page
-from waferscreen.store.rows import Scope, in_scope, named
-from waferscreen.store.search import Time
+from waferscreen.store.rows import Scope, count_rows, in_scope, named
+from waferscreen.store.search import Time, arrived
 from waferscreen.store.tables import current_revisions, die_tests, dies, lots, models, revisions, wafers
 from waferscreen_model.names import name_key
 
@@ -21,7 +21,7 @@ class LotFilter(BaseModel):
     lot_key: str | None = None
     search: str | None = Field(default=None, description="Part of the lot's or the product's name, in any case.")
     held: bool | None = None
-    since: Time | None = Field(default=None, description="Last changed at or after.")
+    since: Time | None = Field(default=None, description="One of its wafers arrived at or after.")
     until: Time | None = None
 
 
@@ -37,16 +37,22 @@ class LotChoice:
 
 
 def lot_page(connection: Connection, scope: Scope, wanted: LotFilter, paging: Paging) -> RowPage:
+    return descending_page(connection, _select_lots(scope, wanted), [lots.c.held, lots.c.updated_at, lots.c.id], paging)
+
+
+def lot_count(connection: Connection, scope: Scope, wanted: LotFilter) -> int:
+    return count_rows(connection, _select_lots(scope, wanted))
+
+
+def _select_lots(scope: Scope, wanted: LotFilter) -> Query:
     equal = wanted.model_dump(include={"held"}, exclude_none=True)
     query = lots.select().filter_by(**equal).where(in_scope(lots.c.product, scope), *named(lots, wanted.lot_key))
     if wanted.search:
         as_typed = (name.icontains(wanted.search, autoescape=True) for name in lots.c["lot_key", "product"])
         query = query.where(sa.or_(*as_typed, lots.c.lot_match.contains(name_key(wanted.search), autoescape=True)))
-    if wanted.since:
-        query = query.where(lots.c.updated_at >= wanted.since)
-    if wanted.until:
-        query = query.where(lots.c.updated_at < wanted.until)
-    return descending_page(connection, query, [lots.c.held, lots.c.updated_at, lots.c.id], paging)
+    if period := arrived(wanted.since, wanted.until):
+        query = query.where(sa.exists().where(wafers.c.lot_id == lots.c.id, *period))
+    return query
 
 
 def stacked_rows(connection: Connection, wafer_ids: Sequence[int]) -> Sequence[Row]:
@@ -93,7 +99,7 @@ def chosen_lots(
         members.extend([wafer.id] if wanted(wafer) else [])
     if unknown := [lot_key for lot_key in choice.lot_keys if name_key(lot_key) not in lots]:
         raise NotFoundError(f"Product {choice.product} has no lot {', '.join(unknown)}.")
-    found = [members for arrived, members in lots.values() if members and _in_period(choice, arrived)]
+    found = [members for first, members in lots.values() if members and _in_period(choice, first)]
     return found[-choice.last :] if choice.last else found
 
 

@@ -9,6 +9,8 @@ from alembic.util import CommandError
 
 from waferscreen.errors import ConflictError
 from waferscreen.store.database import Database
+from waferscreen.store.standing import update_standing
+from waferscreen.store.tables import wafers
 
 _MIGRATION_LOCK = int.from_bytes(b"waferscr")
 
@@ -31,3 +33,5 @@ def migrate(database: Database) -> None:
             command.upgrade(config, "head")
         except CommandError as error:
             raise ConflictError(f"The database's schema is from a later version of waferscreen ({error}).") from None
+        # Only today's code can work this out, so it is not left to the migration that added the column.
+        update_standing(connection, connection.scalars(sa.select(wafers.c.id).filter_by(standing=None)).all())

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from waferscreen.store.database import Connection, Row
+from waferscreen.store.database import Connection, Query, Row
 from waferscreen_model.names import name_key
 
 Scope = Sequence[str] | None
@@ -30,6 +30,10 @@ def find_rows(connection: Connection, table: sa.Table, /, **equal: Any) -> Seque
 
 def find_row(connection: Connection, table: sa.Table, /, **equal: Any) -> Row | None:
     return connection.execute(table.select().filter_by(**equal).limit(1)).first()
+
+
+def count_rows(connection: Connection, query: Query) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
 
 
 def delete_rows(connection: Connection, table: sa.Table, /, **equal: Any) -> int:

@@ -179,6 +179,8 @@ lots = sa.Table(
     *_names("lot_match"),
     # The first format could keep several lots whose names match. All but the oldest have their id here.
     sa.Column("namesake", sa.Integer, nullable=False, server_default="0"),
+    # An engineer's hold or scrap of the whole lot, which also holds the wafers that come later.
+    sa.Column("hold", Json),
     sa.UniqueConstraint("product", "lot_key"),
     sa.Index("lots_by_name", "lot_match", "product", "namesake", unique=True),
     sa.Index("lots_by_urgency", "held", "updated_at", "id"),
@@ -195,6 +197,7 @@ wafers = sa.Table(
     *_required(sa.BigInteger, "sequence"),
     *_required(UtcTime, "received_at", "scored_at"),
     *_names("lot_match", "wf_match"),
+    sa.Column("standing", Json),
     sa.UniqueConstraint("lot_id", "wf_key", "population"),
     sa.Index("wafers_by_time", "scored_at", "id"),
     sa.Index("wafers_by_product", "product", "scored_at", "id"),
@@ -261,7 +264,9 @@ dies = sa.Table(
     _flagged_index("dies_by_decision", "decision"),
     _flagged_index("dies_by_product", "product", "decision"),
     _flagged_index("dies_by_position", "die_x", "die_y", "decision"),
-    sa.Index("dies_by_part", "part_id", *DIE_ORDER, postgresql_where=NAMED, sqlite_where=NAMED),
+    sa.Index(
+        "dies_by_part", sa.func.lower(sa.column("part_id")), *DIE_ORDER, postgresql_where=NAMED, sqlite_where=NAMED
+    ),
     sqlite_with_rowid=False,
 )
 
@@ -300,6 +305,17 @@ failures = sa.Table(
     *_required(sa.Text, "source", "comment"),
     *_signature(),
     sa.UniqueConstraint("wafer_id", "die_row", "source"),
+)
+
+# What is said about a failure after it was first recorded.
+failure_notes = sa.Table(
+    "failure_notes",
+    metadata,
+    _id(),
+    _link("failure_id", "failures.id"),
+    *_required(sa.Text, "comment"),
+    *_signature(),
+    sa.Index("failure_notes_by_failure", "failure_id"),
 )
 
 withdrawn_failures = sa.Table(

@@ -45,6 +45,7 @@ def test_a_restore_to_postgres_has_every_row_and_goes_on_working(floor, admin, p
     floor.post(f"{die_path(die)}/failures", 201, json={})
     floor.post(f"{die_path(die)}/failures/1/withdraw", json={"comment": "too soon"})
     floor.post(f"{die_path(die)}/failures", 201, json={})
+    floor.post(f"{die_path(die)}/failures", 201, json={"comment": "and cracked"})
     floor.withdraw(floor.submit(wafers[2]))
     floor.call("GET", f"/v1/wafers/{die['wafer_id']}/maps/sinf", 200)
     rows = history(floor.service)

@@ -9,9 +9,9 @@ from fastapi.responses import StreamingResponse
 
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.replies import attachment
-from waferscreen.ingest.dispositions import DispositionRequest, dispose
+from waferscreen.ingest.dispositions import DispositionRequest, SelectionRequest, dispose, dispose_of_dies
 from waferscreen.outputs.tables import write_csv
-from waferscreen.records import Page, StrictRecord, WithdrawalRequest
+from waferscreen.records import Listing, Page, StrictRecord, WithdrawalRequest
 from waferscreen.results import dies, explaining, failures, similar
 from waferscreen.screening.shipping import Disposition
 from waferscreen.store.paging import Paging
@@ -79,6 +79,12 @@ def dispose_of_die(
 ) -> Disposition:
     """Release or scrap a die."""
     return dispose(service, caller, wafer_id, row, body)
+
+
+@router.post("/dies/dispositions", status_code=201)
+def dispose_of_selection(service: TheService, caller: TheCaller, body: SelectionRequest) -> Listing[Disposition]:
+    """Release or scrap several dies, or hold their wafers, with one comment: all of them, or none."""
+    return Listing(items=dispose_of_dies(service, caller, body))
 
 
 @router.post(_DIE + "/failures", status_code=201)

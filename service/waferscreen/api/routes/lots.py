@@ -4,10 +4,11 @@ from fastapi import APIRouter, Query, Response
 
 from waferscreen.api.parameters import Accept, Id, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, table_reply
-from waferscreen.ingest import rescore
+from waferscreen.ingest import dispositions, rescore
 from waferscreen.ingest.reply import WaferReceipt
 from waferscreen.records import Listing, Page, StrictRecord
 from waferscreen.results import lots
+from waferscreen.screening.shipping import Disposition
 from waferscreen.store.lots import LotFilter
 from waferscreen.store.paging import Paging
 
@@ -34,6 +35,14 @@ def get_lot(service: TheService, caller: TheCaller, lot_id: Id) -> lots.LotDetai
 def get_stacked_map(service: TheService, caller: TheCaller, lot_id: Id, accept: Accept = "") -> Response:
     """Counts by position over the lot's wafers, with a list for each column."""
     return table_reply(accept, lots.stacked_map(service, caller, lot_id))
+
+
+@router.post("/{lot_id}/dispositions", status_code=201)
+def dispose_of_lot(
+    service: TheService, caller: TheCaller, lot_id: Id, body: dispositions.LotRequest
+) -> Listing[Disposition]:
+    """Hold or scrap every wafer, and hold those that come later; or release the wafers that are held."""
+    return Listing(items=dispositions.dispose_of_lot(service, caller, lot_id, body))
 
 
 @router.post("/{lot_id}/close")

@@ -1,6 +1,7 @@
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Body, Query, Request
+from fastapi.openapi.models import Example
 from fastapi.responses import HTMLResponse
 
 from waferscreen.api.parameters import Limit, TheCaller, TheService
@@ -9,7 +10,7 @@ from waferscreen.ingest.receive import Received
 from waferscreen.products import catalog, models, recipes
 from waferscreen.readers.options import UPLOAD_LIMITS
 from waferscreen.records import Listing, Page
-from waferscreen.results import failures
+from waferscreen.results import failure_lists, failures
 from waferscreen.screening.recipe import Recipe
 from waferscreen.store.bundles import MAX_BUNDLE_BYTES
 from waferscreen.store.paging import Paging
@@ -20,6 +21,9 @@ router = APIRouter(prefix="/products", tags=["products"])
 
 # The report came with the bundle, so it may neither run scripts nor fetch anything.
 REPORT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"}
+# The API page sends its example as it stands, and would make up one that sets everything. These change nothing.
+_WHOLE_RECIPE = {"placeholder": Example(value={"replace this with": "the `recipe` from GET, with your changes"})}
+_SOME_SETTINGS = {"no change": Example(value={})}
 
 
 @router.get("")
@@ -33,9 +37,22 @@ def get_recipe(service: TheService, caller: TheCaller, product: str) -> recipes.
 
 
 @router.put("/{product}/recipe")
-def set_recipe(service: TheService, caller: TheCaller, product: str, body: Recipe) -> recipes.RecipeVersion:
-    """Replace the recipe with a new version. Stored wafers keep theirs until they are rescored."""
+def set_recipe(
+    service: TheService, caller: TheCaller, product: str, body: Annotated[Recipe, Body(openapi_examples=_WHOLE_RECIPE)]
+) -> recipes.RecipeVersion:
+    """Replace the whole recipe: a setting that is left out goes back to its default. To change a few, use PATCH."""
     return recipes.set_recipe(service, caller, product, body)
+
+
+@router.patch("/{product}/recipe")
+def update_recipe(
+    service: TheService,
+    caller: TheCaller,
+    product: str,
+    body: Annotated[dict[str, Any], Body(openapi_examples=_SOME_SETTINGS)],
+) -> recipes.RecipeVersion:
+    """Change only the settings given, such as `{"limits": {"pat_sigmas": 8}}`. Null brings back a default."""
+    return recipes.update_recipe(service, caller, product, body)
 
 
 @router.get("/{product}/recipes")
@@ -118,6 +135,23 @@ async def record_failures(
     caller.require("decide", product)
 
     def record(received: list[Received]) -> failures.Recorded:
-        return failures.record_failures(service, caller, product, [one.upload for one in received], report)
+        return failure_lists.record_failures(service, caller, product, [one.upload for one in received], report)
 
     return await with_files(request, UPLOAD_LIMITS.text_bytes, "failures", record)
+
+
+@router.post("/{product}/failures/preview", openapi_extra=documented_body("text/csv"))
+async def preview_failures(
+    service: TheService,
+    caller: TheCaller,
+    request: Request,
+    product: str,
+    report: Annotated[failures.FailureReport, Query()],
+) -> Listing[failure_lists.MatchedRow]:
+    """The die that each row of the table matches, or why there is none. Nothing is recorded."""
+    caller.require("decide", product)
+
+    def match(received: list[Received]) -> list[failure_lists.MatchedRow]:
+        return failure_lists.match_failures(service, caller, product, [one.upload for one in received], report)
+
+    return Listing(items=await with_files(request, UPLOAD_LIMITS.text_bytes, "failures", match))

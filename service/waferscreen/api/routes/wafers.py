@@ -98,7 +98,7 @@ def list_dispositions(service: TheService, caller: TheCaller, wafer_id: Id) -> L
 def dispose_of_wafer(
     service: TheService, caller: TheCaller, wafer_id: Id, body: dispositions.DispositionRequest
 ) -> Disposition:
-    """Release a held wafer, or scrap any."""
+    """Hold or scrap a wafer, or release it from either."""
     return dispositions.dispose(service, caller, wafer_id, None, body)
 
 

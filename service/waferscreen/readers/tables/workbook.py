@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from waferscreen.readers.containers import Body, errors_named, inflated
 from waferscreen.readers.options import Limits, ReadOptions, check_limit
@@ -28,6 +28,12 @@ def read_workbook(body: Body, options: ReadOptions) -> list[Wafer]:
         with errors_named(f"sheet {sheet.name!r}"):
             wafers += read_delimited(text.getvalue().encode(), options, separator=",", line_word="row")
     return wafers
+
+
+def visible_sheets(body: Body, options: ReadOptions) -> Iterator[tuple[str, Iterator[Row]]]:
+    """The name and the rows of each sheet that is not hidden, from its row 1 on."""
+    _spanned_cells(body.path, options.limits)
+    return ((sheet.name, _rows(sheet)) for sheet in _sheets(body.path, only_visible=True))
 
 
 def estimate_workbook(body: Body, options: ReadOptions) -> int:
@@ -57,10 +63,11 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters.upper())))
 
 
-def _sheets(path: Path) -> list[CalamineSheet]:
+def _sheets(path: Path, only_visible: bool = False) -> list[CalamineSheet]:
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+            shown = (one for one in book.sheets_metadata if not only_visible or one.visible == SheetVisibleEnum.Visible)
+            names = [sheet.name for sheet in shown if sheet.typ == SheetTypeEnum.WorkSheet]
             return [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height]
     except CalamineError as error:
         raise InputError(f"the workbook cannot be read ({error}).") from error

@@ -8,7 +8,7 @@ from waferscreen.api.routes import products as api
 from waferscreen.products import models
 from waferscreen.products.catalog import list_products
 from waferscreen.readers.containers import Upload
-from waferscreen.results import failures
+from waferscreen.results import failure_lists, failures
 from waferscreen.store.paging import Paging
 from waferscreen.web.forms import TheForm, filled, see
 from waferscreen.web.rendering import address, render
@@ -65,5 +65,5 @@ def record_failures(service: TheService, caller: TheCaller, product: str, form: 
         upload = Upload(folder / "failures", file.filename)
         with upload.path.open("wb") as stream:
             shutil.copyfileobj(file.file, stream)
-        counts = failures.record_failures(service, caller, product, [upload], report)
+        counts = failure_lists.record_failures(service, caller, product, [upload], report)
     return see(address("products", product, "failures", **dict(counts)))
