@@ -3,11 +3,13 @@ from contextlib import contextmanager
 
 import pytest
 from fastapi.testclient import TestClient
+from typer.testing import CliRunner
 
 from tests.conftest import require
 from tests.servers.postgres import Postgres, postgres_programs
 from tests.service.floor import Floor
 from waferscreen.access.callers import Caller
+from waferscreen.cli.main import build_app
 from waferscreen.products.models import activate, upload_model
 from waferscreen.runtime.service import open_service
 from waferscreen.runtime.settings import Settings
@@ -87,6 +89,19 @@ def embedded(make_floor):
     """On SQLite only, for what does not depend on the database."""
     with make_floor() as opened:
         yield opened
+
+
+@pytest.fixture
+def command(embedded):
+    """Runs `waferscreen ...` on the embedded service's data; an error of ours is raised as it is."""
+
+    def run(*arguments, exit_code=0):
+        env = {"WAFERSCREEN_DATA_DIR": str(embedded.service.settings.data_dir)}
+        done = CliRunner().invoke(build_app(), list(map(str, arguments)), env=env, catch_exceptions=False)
+        assert done.exit_code == exit_code, done.output
+        return done.output
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from waferscreen.cli.history import Last, Lots, Since, Until, lot_choice
 from waferscreen.cli.local import local_service
 
 if TYPE_CHECKING:
-    from waferscreen.operations.replay import Replayed
+    from waferscreen.replays.replay import Replayed
 
 commands = typer.Typer()
 
@@ -34,8 +34,8 @@ def replay(
     last: Last = None,
 ) -> None:
     """Say what another model or recipe would decide on stored lots. No decision changes."""
-    from waferscreen.operations import replay as replaying
     from waferscreen.outputs.tables import table_kind, write_table
+    from waferscreen.replays import replay as replaying
     from waferscreen.screening.recipe import load_recipe
 
     if model and Path(model, "manifest.json").exists():

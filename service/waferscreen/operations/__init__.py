@@ -1,1 +1,1 @@
-"""Work on the stored history as a whole: replay, retraining, audits, backups and retention."""
+"""Work on the stored history as a whole: retraining, audits, backups and retention."""

@@ -10,7 +10,7 @@ from tests.servers.s3 import S3
 from tests.service.floor import Floor, die_path, first
 from waferscreen.errors import ConflictError, UnavailableError
 from waferscreen.operations.backup import back_up, restore
-from waferscreen.operations.replay import Candidate, replay
+from waferscreen.replays.replay import Candidate, replay
 from waferscreen.runtime.service import open_service
 from waferscreen.runtime.settings import Settings
 from waferscreen.server.app import create_app

@@ -5,9 +5,9 @@ import pytest
 import sqlalchemy as sa
 
 from tests.service.floor import LOTS, as_file, die_path, first, without_results
-from waferscreen.operations.replay import Candidate, replay
 from waferscreen.operations.retention import Retention, prune
 from waferscreen.products.models import activate, upload_model
+from waferscreen.replays.replay import Candidate, replay
 from waferscreen.store.lots import LotChoice
 
 

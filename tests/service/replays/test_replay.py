@@ -7,8 +7,8 @@ import pytest
 from tests.quick import train_quickly
 from tests.service.floor import die_path, first, without_results
 from waferscreen.errors import NotFoundError
-from waferscreen.operations.replay import Candidate, replay
 from waferscreen.products.models import activate, upload_model
+from waferscreen.replays.replay import Candidate, replay
 from waferscreen.screening.recipe import Recipe
 from waferscreen.store.lots import LotChoice
 from waferscreen_model.errors import InputError

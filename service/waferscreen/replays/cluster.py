@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client, KilledWorker, get_worker
 
 from waferscreen.errors import UnavailableError
-from waferscreen.operations.comparison import Case, Comparison, compare
+from waferscreen.replays.comparison import Case, Comparison, compare
 from waferscreen.runtime.service import open_files
 from waferscreen.runtime.settings import MEGABYTE, Settings
 from waferscreen.store.bundles import Bundles

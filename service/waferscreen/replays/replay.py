@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from waferscreen.access.callers import Caller
 from waferscreen.errors import NotFoundError
-from waferscreen.operations.comparison import Case, Comparison, compare
+from waferscreen.replays.comparison import Case, Comparison, compare
 from waferscreen.results.wafers import find_wafer, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
@@ -71,7 +71,7 @@ def _compare_all(service: Service, lots: Iterable[list[Case]], scheduler: str | 
     if scheduler is None:
         return in_parallel(partial(compare, service.bundles, service.measurements), chain.from_iterable(lots))
     try:
-        from waferscreen.operations.cluster import compare_on_cluster
+        from waferscreen.replays.cluster import compare_on_cluster
     except ModuleNotFoundError:
         raise InputError('A scheduler needs the dask extra: pip install ".[dask]".') from None
     return compare_on_cluster(scheduler, service.settings, lots)

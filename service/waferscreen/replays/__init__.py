@@ -1,0 +1,1 @@
+"""Stored lots, screened again with another model or recipe. No decision changes."""
