@@ -1,6 +1,7 @@
 """Every rule that one wafer can be judged by, in one pass over its results."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from waferscreen_model.rules.drift import Drift, narrowed
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.rules.maverick import Excursion, FailCounts
 from waferscreen_model.rules.nnr import nnr_worst_tests
-from waferscreen_model.rules.pat import NO_TEST, pat_limits, spec_limits, transposed
+from waferscreen_model.rules.pat import NO_TEST, Sigmas, pat_limits, spec_limits, transposed
 from waferscreen_model.rules.regions import MovedRegion
 from waferscreen_model.rules.sites import MovedSite, SiteOffsets, WeakSite, weak_sites
 from waferscreen_model.rules.spatial import bad_neighbourhood
@@ -26,6 +27,10 @@ class Strictness:
     gdbn_share: float = 0.5
     yield_sigmas: float = 3.0
     site_yield_gap: float = 0.2
+    by_test: Mapping[Rule, Sigmas] = field(default_factory=dict)
+
+    def sigmas(self, rule: Rule) -> Sigmas:
+        return self.by_test.get(rule, self.nnr_sigmas if rule == Rule.NNR else self.pat_sigmas)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +63,7 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
     worst = {rule: np.full(len(wafer), NO_TEST, np.intp) for rule in (Rule.DYNAMIC_PAT, Rule.STATIC_PAT, Rule.NNR)}
     for rule, spread in ((Rule.DYNAMIC_PAT, own), (Rule.STATIC_PAT, baseline.static)):
         if spread.spread.count.any():
-            limits = pat_limits(spread, baseline.resolution, strictness.pat_sigmas).within(spec)
+            limits = pat_limits(spread, baseline.resolution, strictness.sigmas(rule)).within(spec)
             worst[rule][rows] = limits.worst_tests(table, site)
     mapped = rows[wafer.located[rows]]
     step, middle = baseline.resolution, own.spread.middle[-1]
@@ -69,7 +74,7 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
     own_sigma = own.spread.sigma(step)[-1]  # within a site, so a site that moved does not widen it
     sites = baseline.sites.moved(SiteOffsets.of(wafer, rows), narrowed(sigma, own_sigma), step)
     worst[Rule.NNR][mapped] = nnr_worst_tests(
-        table[: len(mapped)], wafer.die_x[mapped], wafer.die_y[mapped], step, strictness.nnr_sigmas
+        table[: len(mapped)], wafer.die_x[mapped], wafer.die_y[mapped], step, strictness.sigmas(Rule.NNR)
     )
 
     flags = _gdbn(wafer, strictness.gdbn_share) * np.uint8(Rule.GDBN)

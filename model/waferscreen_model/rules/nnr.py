@@ -4,7 +4,7 @@ import numpy as np
 
 from waferscreen_model.compiled import kernel
 from waferscreen_model.neighbours import nearest
-from waferscreen_model.rules.pat import NO_TEST, PatLimits, transposed
+from waferscreen_model.rules.pat import NO_TEST, PatLimits, Sigmas, transposed
 from waferscreen_model.rules.spread import MIN_RESULTS, spread_of
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints
 
@@ -12,7 +12,7 @@ NEIGHBOURS = 8
 _SAMPLE_DIES = 512
 
 
-def nnr_worst_tests(centred: Floats, die_x: Ints, die_y: Ints, resolution: Doubles, sigmas: float) -> Indices:
+def nnr_worst_tests(centred: Floats, die_x: Ints, die_y: Ints, resolution: Doubles, sigmas: Sigmas) -> Indices:
     """For each die, the test whose residual is farthest outside its robust limits, or NO_TEST.
 
     `centred` is row-major, less each site's median, and in map order, so the dies that set the limits cover the wafer.
@@ -23,7 +23,7 @@ def nnr_worst_tests(centred: Floats, die_x: Ints, die_y: Ints, resolution: Doubl
     count = min(len(centred), _SAMPLE_DIES)
     sample = residuals[np.arange(count) * len(centred) // count]
     spread = spread_of(transposed(sample, np.arange(sample.shape[1])).T)
-    limits = PatLimits.around(np.empty(0, np.int32), spread.median[None], sigmas * spread.sigma(resolution)[None])
+    limits = PatLimits.around(np.empty(0, np.int32), spread.median[None], spread.sigma(resolution)[None], sigmas)
     return limits.worst_tests(residuals, np.zeros(len(centred), np.int32))
 
 

@@ -12,6 +12,9 @@ from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Spec, Wafer
 NO_TEST = -1
 _BLOCK = 128
 
+Sigmas = Doubles | float
+"""How far out the limits lie: one figure, or (2, tests) for below and above, with NaN for no limit."""
+
 
 @dataclass(frozen=True, eq=False)
 class PatLimits:
@@ -22,9 +25,10 @@ class PatLimits:
     high: Floats
 
     @classmethod
-    def around(cls, sites: Ints, median: Doubles, reach: Doubles) -> Self:
+    def around(cls, sites: Ints, median: Doubles, sigma: Doubles, sigmas: Sigmas) -> Self:
+        below, above = np.broadcast_to(sigmas, (2, median.shape[1]))
         with np.errstate(over="ignore"):
-            return cls(sites, (median - reach).astype(np.float32), (median + reach).astype(np.float32))
+            return cls(sites, (median - below * sigma).astype(np.float32), (median + above * sigma).astype(np.float32))
 
     def within(self, spec: Floats) -> Self:
         low, high = spec
@@ -49,8 +53,8 @@ def spec_limits(wafer: Wafer) -> Floats:
         return np.array([[spec.low for spec in specs], [spec.high for spec in specs]], np.float32)
 
 
-def pat_limits(by_site: SiteSpread, resolution: Doubles | float, sigmas: float) -> PatLimits:
-    return PatLimits.around(by_site.sites, by_site.spread.median, sigmas * by_site.spread.sigma(resolution))
+def pat_limits(by_site: SiteSpread, resolution: Doubles | float, sigmas: Sigmas) -> PatLimits:
+    return PatLimits.around(by_site.sites, by_site.spread.median, by_site.spread.sigma(resolution), sigmas)
 
 
 def transposed(matrix: Floats, columns: Indices) -> Floats:

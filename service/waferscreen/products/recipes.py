@@ -13,6 +13,7 @@ from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.records import Signed
 from waferscreen.runtime.service import Service
 from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.strictness import strictness_of
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.products import find_models, find_product, find_recipe, stored_recipe
 from waferscreen.store.rows import find_rows, insert_row, update_rows
@@ -85,6 +86,7 @@ def _check(recipe: Recipe) -> None:
 def check_fits(recipe: Recipe, model: Model) -> None:
     """Refuse now what would refuse every lot later."""
     model.threshold(recipe.target_yield)
+    strictness_of(recipe, model.tests)
 
 
 def revise_recipe(connection: Connection, caller: Caller, product: str, recipe: Recipe) -> RecipeVersion:

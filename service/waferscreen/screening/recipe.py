@@ -48,6 +48,15 @@ class RuleLimits(StrictRecord):
     )
 
 
+class TestRule(StrictRecord):
+    """A rule that binds for some tests."""
+
+    rule: Literal["dynamic_pat", "static_pat", "nnr"] = "dynamic_pat"
+    tests: str = Field(min_length=1, max_length=1000, description="A test's name, in which * stands for any text.")
+    sigmas: _Sigmas = 6.0
+    side: Literal["both", "high", "low"] = "both"
+
+
 class MapStyle(StrictRecord):
     """The codes on a product's ink maps, and how its wafers lie where their files do not say."""
 
@@ -69,6 +78,9 @@ class MapStyle(StrictRecord):
 class Recipe(StrictRecord):
     target_yield: float | None = Field(None, gt=0, lt=1, description="Unset: the yield that the model was trained for.")
     binding: tuple[RuleName, ...] = Field((), description="The rules that screen a die. The others only advise.")
+    test_rules: tuple[TestRule, ...] = Field(
+        (), description="Rules that screen a die on chosen tests only, with their own sigmas and sides."
+    )
     advisory_only: bool = Field(False, description="Decisions are recorded, but no ink map is issued.")
     sampled_testing: Literal["good", "bad"] | None = Field(
         None, description="Declares that some passing dies have no results, and how they are binned."
@@ -95,7 +107,7 @@ class Recipe(StrictRecord):
 
     @property
     def binding_rules(self) -> Rule:
-        return Rule(sum({Rule[name.upper()] for name in self.binding}))
+        return Rule(sum({Rule[name.upper()] for name in (*self.binding, *(one.rule for one in self.test_rules))}))
 
     def read_options(self) -> ReadOptions:
         return ReadOptions(self.columns, self.good_bins, self.unique_part_ids, self.time_zone)

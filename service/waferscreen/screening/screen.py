@@ -10,6 +10,7 @@ import pyarrow as pa
 from waferscreen.screening.holds import find_holds
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import decided, integers, judged_table
+from waferscreen.screening.strictness import strictness_of
 from waferscreen.screening.wafer_result import Past, WaferResult, ZpatPositions
 from waferscreen_model.insertion import check_same_insertion
 from waferscreen_model.names import name_key
@@ -24,15 +25,12 @@ StageTimer = Callable[[str], AbstractContextManager[object]]
 
 def screen(model: Model, recipe: Recipe, wafer: Wafer, stage: StageTimer = nullcontext) -> WaferResult:
     """The result depends on nothing but the first three arguments, and not on the order of the dies."""
-    manifest, limits = model.manifest, recipe.limits
+    manifest = model.manifest
     check_same_insertion(manifest.setup, wafer.setup, wafer.name)
     with stage("score"):
         aligned, scores = _score(model, recipe, wafer)
     with stage("rules"):
-        strictness = Strictness(
-            limits.pat_sigmas, limits.nnr_sigmas, limits.gdbn_share, limits.yield_sigmas, limits.site_yield_gap
-        )
-        findings = apply_rules(aligned, model.baseline, strictness)
+        findings = apply_rules(aligned, model.baseline, strictness_of(recipe, model.tests))
         holds = find_holds(aligned, scores, findings, recipe, manifest)
     dies = wafer.without_results()
     return WaferResult(dies, manifest, recipe, scores, findings, holds, Past.of(np.ones(len(dies), np.intp)))

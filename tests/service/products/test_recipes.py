@@ -13,6 +13,7 @@ def test_a_partial_update_changes_only_what_it_names(floor):
         ({"limits": {"pat_sigmas": 0}}, "`limits.pat_sigmas` must be above 0"),
         ({"bindings": None}, "`bindings` is not known"),
         ({"target_yield": 0.999999}, "calibration dies"),
+        ({"test_rules": [{"tests": "no such*"}]}, "no test like"),
     ):
         assert words in floor.call("PATCH", RECIPE, 422, json=changes).json()["detail"]
     floor.call("PATCH", RECIPE, 403, json={}, headers=floor.key("reader", "read"))
