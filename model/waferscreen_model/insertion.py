@@ -1,6 +1,7 @@
-"""Keeps the data of different devices and test insertions apart."""
+"""Keeps the data of different devices and test insertions apart, and names an earlier insertion's tests."""
 
 import re
+from collections.abc import Sequence
 
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Setup
@@ -21,6 +22,24 @@ def check_same_insertion(expected: Setup, found: Setup, subject: str) -> None:
                 f"{subject} has {what} {theirs!r} where {ours!r} was expected; "
                 "each device and test insertion is a product of its own."
             )
+
+
+def is_other_insertion(one: Setup, other: Setup) -> bool:
+    """Both say that they are of the same device, and that they were tested differently."""
+    pairs = (("insertion", one.insertion, other.insertion), ("temperature", one.temperature, other.temperature))
+    same_device = one.part_type and _agree("part type", one.part_type, other.part_type)
+    return bool(same_device) and any(ours and theirs and not _agree(what, ours, theirs) for what, ours, theirs in pairs)
+
+
+def earlier_name(product: str, test: str) -> str:
+    """What a model calls a test of the earlier insertion `product`, whose name has no slash."""
+    return f"{product}/{test}"
+
+
+def origin(test: str, after: Sequence[str]) -> tuple[str, str]:
+    """The earlier product that a test is of, or blank for one of the wafer's own, and the test's name there."""
+    product, slash, name = test.partition("/")
+    return (product, name) if slash and product in after else ("", test)
 
 
 def _agree(what: str, ours: str, theirs: str) -> bool:

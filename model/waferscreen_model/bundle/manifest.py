@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
+from waferscreen_model.insertion import origin
 from waferscreen_model.wafer import Setup
 
 FORMAT_VERSION = 2
@@ -46,6 +47,8 @@ class ChoiceOfTests(_Record):
     keep: str | None = None
     programs: str | None = None
     contact: str | None = None
+    after: tuple[str, ...] = ()
+    """No expression: the earlier products whose tests the model has too, behind its own."""
 
 
 class GrossSummary(_Record):
@@ -98,6 +101,11 @@ class Manifest(_Record):
     calibration: CalibrationSummary
     failures: FailureSummary | None = None
     checksums: dict[FileName, str] = {}
+
+    @property
+    def own_tests(self) -> tuple[str, ...]:
+        """The first of `tests`: those that are not an earlier insertion's."""
+        return tuple(test for test in self.tests if not origin(test, self.options.after)[0])
 
     @property
     def retraining_advice(self) -> str | None:

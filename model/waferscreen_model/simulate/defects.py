@@ -10,10 +10,13 @@ from waferscreen_model.simulate.layout import Layout
 from waferscreen_model.simulate.process import Factors, towards_hollow
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
-DefectKind = Literal["single", "group", "program", "diffuse", "misplaced", "splice", "recurring", "off_manifold"]
+DefectKind = Literal[
+    "single", "group", "program", "diffuse", "misplaced", "splice", "recurring", "off_manifold", "drift"
+]
 DEFAULT_KINDS: tuple[DefectKind, ...] = ("single", "group", "program", "diffuse", "misplaced", "splice")
 
 _GROUP_TESTS = 6
+_DRIFTING_TESTS = 3
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,10 @@ class Planter:
     level: Floats
     rng: np.random.Generator
 
-    def plant(self, kind: DefectKind, row: int, strength: float) -> str:
-        """Change one die, and return the culprit."""
+    def plant(self, kind: DefectKind, row: int, strength: float, hot: bool) -> str:
+        """Change one die, and return the culprit. A drift is not there yet at the first insertion."""
         change = self._draw(kind, row)
-        self.level[change.tests, row] += strength * change.step
+        self.level[change.tests, row] += strength * change.step * (hot or kind != "drift")
         return change.culprit
 
     def _draw(self, kind: DefectKind, row: int) -> Change:
@@ -81,5 +84,10 @@ class Planter:
                 return Change(tests, (self.level[tests, donor] - self.level[tests, row]).astype(float), culprit)
             case "recurring":
                 return Change(self.signature.tests, self.signature.step * rng.uniform(0.7, 1.3), self.signature.culprit)
+            case "drift":  # Too small to see among the dies, but large beside what a die changes between insertions.
+                tests = rng.permutation(tests)[:_DRIFTING_TESTS]
+                return Change(
+                    tests, rng.choice([-1, 1]) * rng.uniform(1.0, 1.8, len(tests)) * flow.noise[tests], culprit
+                )
             case "off_manifold":
                 return Change(every, flow.loadings @ towards_hollow(self.factors.own[:, row]))

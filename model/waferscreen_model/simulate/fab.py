@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -19,6 +19,10 @@ _LOT_PROCESS, _LOT_TESTER = 0.4, 0.1
 _WAFER_PROCESS, _WAFER_TESTER = 0.25, 0.05
 _FAIL_BINS = 8
 _SETUP = Setup("SIM", "SIM_PROBE", "A", "WS1", "25", "down", "right", "down", 5.0, 5.0)
+_HOT_SETUP = replace(_SETUP, insertion="WS2", temperature="125")
+_HOT_OFFSET = 1.5
+# The part of a test's noise that is drawn anew at the second insertion. The rest is the die's own mismatch.
+_HOT_NOISE = (0.15, 0.5)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Fab:
         self._process = Process(self._layout, self._flow.loadings.shape[1], curved, rng)
         self._signature = draw_group(self._flow, int(rng.integers(len(self._flow.programs))), 1.8, rng)
         self._shift_order = rng.permutation(tests)
+        self._hot_offset, self._hot_gain = rng.normal(0, _HOT_OFFSET, (tests, 1)), rng.uniform(0.7, 1.3, (tests, 1))
+        self._hot_noise = rng.uniform(*_HOT_NOISE, (tests, 1)) * self._flow.noise[:, None]
         self.names, self.specs = self._flow.names, self._flow.specs
 
     def lot(
@@ -67,11 +73,13 @@ class Fab:
         gap_rate: float = 0.0,
         shift_share: float = 0.0,
         shift_sigmas: float = 1.0,
+        hot: bool = False,
     ) -> Lot:
         """Make a lot, which depends on its key and `seed`.
 
         `defect_rate` of the passing dies get one of `kinds` each, in turn, scaled by `strength`. `gap_rate` of the
         results are missing. `shift_share` of the tests, the same ones in every lot, rise by `shift_sigmas` of a wafer.
+        With `hot` it is the same dies at their second insertion, where the tester fails others.
         """
         kinds = self._checked(kinds or DEFAULT_KINDS)
         lot_rng = np.random.default_rng([self.seed, seed, zlib.crc32(lot_key.encode())])
@@ -83,14 +91,19 @@ class Fab:
             planter = self._draw_healthy(lot_offset, rng)
             rows = np.flatnonzero((rng.random(self.dies) < defect_rate) & ~failed)
             planted = [(int(row), kinds[turn % len(kinds)]) for turn, row in enumerate(rows, len(lot.defects))]
-            culprits = [planter.plant(kind, row, strength) for row, kind in planted]
+            culprits = [planter.plant(kind, row, strength, hot) for row, kind in planted]
             level = planter.level
+            if hot:
+                rng = rng.spawn(1)[0]
+                self._heat(level, rng)
+                failed = self._layout.draw_fails(fail_rate, rng)
+                failed[rows] = False
             self._flow.derive(level, rng)
             np.clip(level, -0.9 * SPEC_LEVEL, 0.9 * SPEC_LEVEL, out=level)
             level[shifted] += shift_sigmas * level[shifted].std(axis=1, keepdims=True)
             bins = self._fail(level, failed, rng)
             wafer = self._record(lot_key, wf_key, _with_gaps(self._flow.to_results(level), gap_rate, rng), bins)
-            lot.wafers.append(wafer)
+            lot.wafers.append(replace(wafer, setup=_HOT_SETUP) if hot else wafer)
             lot.defects.extend(
                 Defect(lot_key, wf_key, row, int(wafer.die_x[row]), int(wafer.die_y[row]), kind, culprit)
                 for (row, kind), culprit in zip(planted, culprits, strict=True)
@@ -114,6 +127,11 @@ class Fab:
         level += (lot_offset + self._draw_offset(_WAFER_PROCESS, _WAFER_TESTER, rng)).astype(np.float32)[:, None]
         # Defects draw from a stream of their own, so the healthy dies are the same with and without them.
         return Planter(self._flow, self._layout, self._signature, factors, level, rng.spawn(1)[0])
+
+    def _heat(self, level: Floats, rng: np.random.Generator) -> None:
+        level += self._hot_noise * rng.standard_normal(level.shape)
+        level *= self._hot_gain
+        level += self._hot_offset + rng.normal(0, _WAFER_TESTER, (self.tests, 1))
 
     def _fail(self, level: Floats, failed: Mask, rng: np.random.Generator) -> Indices:
         """Push one test of each failing die past its limit, and return every die's soft bin."""

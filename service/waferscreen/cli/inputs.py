@@ -37,6 +37,21 @@ Decimal = Annotated[
     str | None,
     typer.Option("--decimal", metavar="MARK", help="The decimal mark, . or , where a file leaves it unclear."),
 ]
+After = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PRODUCT=FILE", help="The same dies' results at an earlier insertion. May be repeated."),
+]
+
+
+def by_product(given: list[str] | None, option: str) -> dict[str, list[Path]]:
+    paths: dict[str, list[Path]] = {}
+    for text in given or []:
+        product, _, path = text.partition("=")
+        if not (product.strip() and path) or "/" in product:
+            raise InputError(f"{option} takes a product's name and a path, such as cold=lots/cold, and not {text!r}.")
+        # A shell does not expand ~ after the equals sign.
+        paths.setdefault(product.strip(), []).append(Path(path).expanduser())
+    return paths
 
 
 def read_options(

@@ -1,19 +1,27 @@
 """`waferscreen score`: screen tester files with no server or database."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
+from waferscreen.cli.inputs import After, Columns, Decimal, Files, GoodBins, UniquePartIds, by_product, read_options
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
+    from waferscreen.attempts.history import History
     from waferscreen.readers.options import ReadOptions
+    from waferscreen.screening.earlier_files import EarlierFiles
     from waferscreen.screening.recipe import Recipe
+    from waferscreen.screening.wafer_result import WaferResult
 
 commands = typer.Typer()
+
+_Paths = dict[str, list[Path]]
 
 
 @commands.command()
@@ -39,6 +47,14 @@ def score(
         str | None,
         typer.Option(metavar="X,Y|PART", help="Explain this die instead, test by test and with its reconstruction."),
     ] = None,
+    after: After = None,
+    after_model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PRODUCT=DIR", help="An earlier insertion's model, so that its screens count too."),
+    ] = None,
+    after_recipe: Annotated[
+        list[str] | None, typer.Option(metavar="PRODUCT=FILE", help="An earlier insertion's recipe.")
+    ] = None,
     column: Columns = None,
     good_bin: GoodBins = None,
     unique_part_ids: UniquePartIds = None,
@@ -59,21 +75,35 @@ def score(
     from waferscreen_model.scoring.model import Model
 
     table_kind(out)
-    _check_outputs(files, out, explain, die)
+    earlier_paths = by_product(after, "--after")
+    _check_outputs([*files, *chain.from_iterable(earlier_paths.values())], out, explain, die)
     choices = _recipe(recipe, target_yield, unique_part_ids)
     loaded = Model.load(model, runtime)
     if advice := loaded.manifest.retraining_advice:
         typer.echo(advice, err=True)
-    reading = Reading(files, _merged(choices, read_options(column, good_bin, decimal=decimal), good_bin))
+    options = partial(_merged, given=read_options(column, good_bin, decimal=decimal), good_bins=good_bin)
+    models, recipes = by_product(after_model, "--after-model"), by_product(after_recipe, "--after-recipe")
+    earlier, joined_with = _earlier(earlier_paths, models, recipes, choices, options), loaded.manifest.options.after
+    earlier.check(loaded)
+    reading = Reading(files, options(choices))
     wafers = reading.wafers()
-    results = list(in_parallel(lambda history: screen_history(loaded, choices, history), map(reading.history, wafers)))
+
+    def screen(history: "History") -> "WaferResult":
+        return screen_history(loaded, choices, history, insertions=earlier.of(history.latest, joined_with))
+
+    results = list(in_parallel(screen, map(reading.history, wafers)))
     if whole_lots:
         results = close_lots(results)
     if explain:
-        pairs = zip(reading.latest(wafers), results, strict=True)
+        pairs = zip(earlier.joined(reading.latest(wafers), joined_with), results, strict=True)
         write_lines(explain, die_explanations(loaded, pairs, die) if die else screen_explanations(loaded, pairs))
     write_table(pa.concat_tables(map(result_table, results)), out)
     notes = write_maps(results, maps) if maps else []
+    notes += [
+        f"Of {name}, only the tester's fails count. For the dies screened there, add --after-model {name}=DIR."
+        for name in earlier_paths
+        if name not in models
+    ]
     typer.echo("\n".join([*report(results), *notes, f"Wrote {out}."]))
 
 
@@ -85,6 +115,26 @@ def _check_outputs(files: list[Path], out: Path, explain: Path | None, die: str 
         if path.resolve() in taken:
             raise InputError(f"{path} is named twice and would be overwritten; choose another name for the output.")
         taken.add(path.resolve())
+
+
+def _earlier(
+    files: _Paths, models: _Paths, recipes: _Paths, later: "Recipe", options: Callable[["Recipe"], "ReadOptions"]
+) -> "EarlierFiles":
+    """An insertion with no recipe of its own is read as the later one is."""
+    from waferscreen.readers.reading import Reading
+    from waferscreen.screening.earlier_files import EarlierFiles, InsertionFiles
+    from waferscreen.screening.recipe import Recipe
+    from waferscreen_model.scoring.model import Model
+
+    def insertion(name: str) -> InsertionFiles:
+        own = _recipe(recipes[name][-1], None, later.unique_part_ids) if name in recipes else None
+        plain = Recipe(unique_part_ids=later.unique_part_ids)
+        model = Model.load(models[name][-1]) if name in models else None
+        return InsertionFiles(Reading(files[name], options(own or later)), own or plain, model)
+
+    if lacking := sorted({*models, *recipes} - set(files)):
+        raise InputError(f"There is a model or recipe for {lacking[0]}, but no files; add --after {lacking[0]}=FILE.")
+    return EarlierFiles({name: insertion(name) for name in files}, later)
 
 
 def _recipe(path: Path | None, target_yield: float | None, unique_part_ids: bool | None) -> "Recipe":

@@ -87,6 +87,7 @@ def _insert_history(connection: Connection, wafer_id: int, revised: Revised, mad
         "summary": summary,
         "setup": asdict(draft.setup),
         "zpat_positions": draft.basis.zpat_positions,
+        "links": [one.link for one in draft.basis.earlier] or None,
         "results": encode_verdicts(draft.results),
     }
     figures = {name: summary[name] for name in (*COUNTS, "threshold", "target_yield")}

@@ -11,13 +11,14 @@ from pydantic import Field
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError
+from waferscreen.ingest.commit import Written, count, pass_on
 from waferscreen.records import Comment, StrictRecord
 from waferscreen.results.lots import LotHold, find_lot
 from waferscreen.results.wafers import WaferState, find_wafer, load_state, lock_wafer, wafer_record
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHDRAWN, Action, Disposition
-from waferscreen.store.changes import count_turned_bad, lock_lot, lock_lots, publish
+from waferscreen.store.changes import count_turned_bad, lock_lot, lock_lot_names
 from waferscreen.store.current import update_ships
 from waferscreen.store.database import Connection
 from waferscreen.store.history import load_dispositions
@@ -109,8 +110,7 @@ def dispose_of_dies(service: Service, caller: Caller, request: SelectionRequest)
 
     def choose(connection: Connection) -> list[_Order]:
         records = [find_wafer(connection, caller, "decide", wafer_id) for wafer_id in by_wafer]
-        for product in sorted({record.product for record in records}):
-            lock_lots(connection, product, {record.lot_key for record in records if record.product == product})
+        lock_lot_names(connection, [record.lot_key for record in records])
         states = (load_state(connection, find_wafer(connection, caller, "decide", one)) for one in by_wafer)
         return [_selected(state, caller, by_wafer[state.record.id], request) for state in states]
 
@@ -119,7 +119,7 @@ def dispose_of_dies(service: Service, caller: Caller, request: SelectionRequest)
 
 def _reaches(action: Action, state: WaferState) -> bool:
     """Whether an action on many wafers applies to this one. A scrap is undone only wafer by wafer."""
-    return state.record.status == "hold" if action == "release" else state.record.status != "scrapped"
+    return state.own_shipping.status == "hold" if action == "release" else state.record.status != "scrapped"
 
 
 def _selected(state: WaferState, caller: Caller, dies: Sequence[SelectedDie], request: _Decision) -> _Order:
@@ -145,7 +145,7 @@ def _carry_out(
     service: Service, caller: Caller, request: _Decision, choose: Callable[[Connection], list[_Order]]
 ) -> list[Disposition]:
     """`choose` locks and checks, in the transaction that then writes."""
-    made, turned_bad = [], {}
+    made, written = [], []
     with service.database.writing() as connection:
         for order in choose(connection):
             state = order.state
@@ -153,10 +153,9 @@ def _carry_out(
             new = [_insert(connection, caller, state, row, request) for row in order.rows if row not in repeated]
             made += [*repeated.values(), *new]
             if new:
-                turned_bad[state] = _apply(connection, state, new)
-        publish(connection, [state.record.id for state in turned_bad])
-    for state, count in turned_bad.items():
-        service.metrics.turned_bad(state.record.product, count)
+                written.append(Written(state.record.product, state.record.id, _apply(connection, state, new)))
+        written = pass_on(service, caller, connection, written)
+    count(service, written)
     return made
 
 
@@ -227,6 +226,11 @@ def _check(state: WaferState, row: int | None, request: DispositionRequest) -> N
         return
     if state.shipping.status == "withdrawn" or (row is not None and decided(state.revision.results, WITHDRAWN)[row]):
         raise ConflictError("Its tests were withdrawn, so there is nothing to release.")
+    own = state.own_shipping
+    if row is None and own.status != state.shipping.status:
+        raise ConflictError("The wafer is held only at an earlier insertion; release it there.")
+    if row is not None and own.cleared[row] and not state.shipping.cleared[row]:
+        raise ConflictError(f"The die was rejected at {state.table['rejected_at'][row]}; release it there.")
     if row is None and state.shipping.status not in ("hold", "scrapped"):
         raise ConflictError("The wafer is neither held nor scrapped, so there is nothing to release.")
     if row is not None and decided(state.revision.results, "fail")[row]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from waferscreen.attempts.history import History
 from waferscreen.attempts.log import AttemptLog
 from waferscreen.results.wafers import Cause
 from waferscreen.screening.die_rows import find_rows, in_rows, with_columns, with_fingerprints, withdrawn_rows
-from waferscreen.screening.holds import Hold
+from waferscreen.screening.holds import EarlierCause, Hold
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import integers, judged_table
 from waferscreen.screening.retests import screen_history
@@ -50,7 +51,7 @@ class Draft:
     holds_since: int
 
     def shipping(self, dispositions: Sequence[Disposition]) -> Shipping:
-        return what_ships(self.results, bool(self.summary.holds), self.holds_since, dispositions)
+        return what_ships(self.results, self.summary.holds, self.holds_since, dispositions)
 
 
 def draft_revision(
@@ -67,7 +68,7 @@ def draft_revision(
     unique = bool(recipe.unique_part_ids or (previous and previous.unique_part_ids))
     with stage("merge"):
         history = History.of(change.log or measurements.log(change.pieces), unique, recipe.time_zone)
-    result = screen_history(model, recipe, history, stage)
+    result = screen_history(model, recipe, history, stage, measurements.earlier(basis.earlier))
     result = replace(result, dies=replace(result.dies, lot_key=basis.key.lot_key, wf_key=basis.key.wf_key))
     if basis.zpat_positions is not None:
         result = result.with_zpat(basis.zpat_positions)
@@ -83,7 +84,7 @@ def draft_revision(
         tested = _changed(previous.results, results, change.cause)
         tested[rows] |= _newly_tested(history, change)
         tested_in[~tested] = integers(previous.results, "tested_in")[~tested[: len(previous.results)]]
-        if not tested.any() and all(hold in previous.summary.holds for hold in result.holds):
+        if not tested.any() and all(hold in previous.summary.holds or hold.is_inherited for hold in result.holds):
             holds_since = previous.holds_since
         if not (basis.released and holds_since == number):
             result = replace(result, holds=(*result.holds, *_lasting_holds(previous, change, result.holds)))
@@ -114,8 +115,8 @@ def _newly_tested(history: History, change: Change) -> Mask:
 
 
 def _lasting_holds(previous: Revision, change: Change, found: Sequence[Hold]) -> list[Hold]:
-    """A hold lasts until a release or a rescore, even if later dies hide its cause."""
-    ended = {*change.lifted, *(hold.cause for hold in found)}
+    """A hold lasts until a release or a rescore, even if later dies hide its cause. Not so one about an insertion."""
+    ended = {*change.lifted, *get_args(EarlierCause), *(hold.cause for hold in found)}
     lasting = (hold for hold in previous.summary.holds if hold.cause not in ended and not hold.until_more_dies)
     # No rescore looks at the other wafer of the name, so only a release ends that hold.
     return [hold.since(previous.number) for hold in lasting if change.cause != "rescore" or hold.cause == "same_name"]

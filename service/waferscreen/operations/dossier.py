@@ -24,7 +24,7 @@ from waferscreen.records import Record, Signed
 from waferscreen.results.failures import Failure, WithdrawnFailure, with_notes, withdrawn_failures_of_die
 from waferscreen.results.maps import IssuedMap
 from waferscreen.results.reproduction import screen_again
-from waferscreen.results.wafers import RevisionRecord, WaferState, get_state, list_revisions
+from waferscreen.results.wafers import RevisionRecord, WaferState, earlier_of, get_state, list_revisions
 from waferscreen.runtime.service import Service
 from waferscreen.runtime.settings import MEGABYTE
 from waferscreen.screening.result_table import shipped_table
@@ -32,7 +32,7 @@ from waferscreen.screening.shipping import Disposition, what_ships
 from waferscreen.store.bundles import Bundles
 from waferscreen.store.database import Row
 from waferscreen.store.failures import failures_of_die
-from waferscreen.store.history import Piece, StoredFile
+from waferscreen.store.history import Piece, Revision, StoredFile
 from waferscreen.store.measurements import Measurements
 from waferscreen.store.rows import find_row, find_rows
 from waferscreen.store.search import DieFilter, find_dies
@@ -51,6 +51,15 @@ class Input(Signed):
     read_options: dict[str, Any]
     files: dict[str, StoredFile]
     """By their paths in the dossier."""
+
+
+class EarlierInput(Record):
+    """The wafer at an earlier insertion, as the revision that stood saw it."""
+
+    product: str
+    wafer_id: int
+    revision: int
+    inputs: list[Input]
 
 
 class DossierMap(IssuedMap):
@@ -79,6 +88,7 @@ class Dossier(Record):
     """The last one stood. It names the model and recipe."""
     model_activations: list[Signed]
     inputs: list[Input]
+    earlier: list[EarlierInput]
     dispositions: list[Disposition]
     failures: list[Failure]
     withdrawn_failures: list[WithdrawnFailure]
@@ -143,6 +153,7 @@ class _Export:
             revisions=history,
             model_activations=list(map(Signed.of, activated)),
             inputs=list(map(self._input, revision.pieces)),
+            earlier=[self._earlier(seen) for one in earlier_of(self.service, revision) for seen, _ in one.wafers],
             dispositions=[made for made in state.dispositions if made.die_row in (None, self.die.row)],
             failures=[*stood, *confirmed],
             withdrawn_failures=[one for one in withdrawn if one.created_at <= self.as_of],
@@ -164,10 +175,10 @@ class _Export:
         bundles = Bundles(files, scratch / "models", cast(RuntimeName, revision.runtime))
         measurements = Measurements(files, scratch / "cache", self.service.settings.cache_mb * MEGABYTE)
         model = bundles.load(revision.model)
-        results = screen_again(measurements, model, revision)
+        results = screen_again(measurements, model, revision, earlier_of(self.service, revision))
         bundles.folder(revision.model).rename(self.folder / "model")
         self._write_measurements(*measurements.history(revision))
-        shipping = what_ships(results, bool(revision.summary.holds), revision.holds_since, state.dispositions)
+        shipping = what_ships(results, revision.summary.holds, revision.holds_since, state.dispositions)
         again = shipped_table(results, shipping).slice(self.die.row, 1).to_pylist()[0]
         scores = (again["score"] or 0, stored["score"] or 0)
         close = math.isclose(*scores, rel_tol=_SCORE_TOLERANCE, abs_tol=_SCORE_TOLERANCE)
@@ -184,10 +195,14 @@ class _Export:
         columns |= {f"attempt_{number}": values for number, values in enumerate(earlier, 1)}
         write_table(pa.table(columns), self.folder / "measurements.csv")
 
-    def _input(self, piece: Piece) -> Input:
-        (self.folder / "inputs").mkdir(exist_ok=True)
+    def _earlier(self, seen: Revision) -> EarlierInput:
+        inputs = [self._input(piece, f"inputs/wafer-{seen.wafer_id}") for piece in seen.pieces]
+        return EarlierInput(product=seen.model.product, wafer_id=seen.wafer_id, revision=seen.number, inputs=inputs)
+
+    def _input(self, piece: Piece, folder: str = "inputs") -> Input:
+        (self.folder / folder).mkdir(exist_ok=True)
         paths = {
-            f"inputs/{piece.number:03}.{at:03}-{file_stem(one.name)}": one for at, one in enumerate(piece.files, 1)
+            f"{folder}/{piece.number:03}.{at:03}-{file_stem(one.name)}": one for at, one in enumerate(piece.files, 1)
         }
         for path, file in paths.items():
             with self.service.files.fetch(file.sha256) as source:

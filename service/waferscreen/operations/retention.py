@@ -8,14 +8,19 @@ from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.runtime.service import Service
 from waferscreen.store.changes import lock_lot
-from waferscreen.store.database import Row
+from waferscreen.store.database import Connection, Row
 from waferscreen.store.deletion import delete_lot, lock_files, lots_unused_since, unused_files
+from waferscreen.store.links import lots_with_links
 from waferscreen.store.products import find_product
+from waferscreen.store.rows import Scope
 
 
 @dataclass(frozen=True)
 class Retention:
-    """A lot is kept if it changed or had a map issued since `before`, is held, or has a confirmed failure."""
+    """A lot is kept if it changed or had a map issued since `before`, is held, or has a confirmed failure.
+
+    It is also kept as long as a later insertion of it is, whose results rest on its own.
+    """
 
     before: datetime
     product: str | None = None
@@ -26,7 +31,7 @@ def expired_lots(service: Service, caller: Caller, retention: Retention) -> Sequ
     with service.database.reading() as connection:
         if retention.product is not None:
             find_product(connection, retention.product)
-        return lots_unused_since(connection, scope, retention.before)
+        return _expired(connection, scope, retention.before)
 
 
 def prune(service: Service, caller: Caller, retention: Retention) -> list[Row]:
@@ -34,10 +39,17 @@ def prune(service: Service, caller: Caller, retention: Retention) -> list[Row]:
     return [lot for lot in expired_lots(service, caller, retention) if _delete_lot(service, caller, lot, retention)]
 
 
+def _expired(connection: Connection, scope: Scope, before: datetime, **equal: str) -> list[Row]:
+    unused = {lot.id: lot for lot in lots_unused_since(connection, scope, before, **equal)}
+    needed = {lot.lot_match for lot in lots_with_links(connection, **equal) if lot.id not in unused}
+    return [lot for lot in unused.values() if lot.lot_match not in needed]
+
+
 def _delete_lot(service: Service, caller: Caller, lot: Row, retention: Retention) -> bool:
+    scope = caller.scope("administer", retention.product)
     with service.database.writing() as connection:
         lock_lot(connection, lot.id)
-        if not lots_unused_since(connection, None, retention.before, id=lot.id):
+        if lot not in _expired(connection, scope, retention.before, lot_match=lot.lot_match):
             return False
         unused = delete_lot(connection, lot.id)
         audit.record(connection, caller, "lot.delete", lot.product, lot_key=lot.lot_key, files=sorted(unused))

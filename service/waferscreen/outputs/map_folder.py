@@ -34,7 +34,7 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
 
 def _files(result: WaferResult) -> dict[Format, bytes]:
     judged, recipe = judged_table(result), result.recipe
-    shipping = what_ships(judged, bool(result.holds))
+    shipping = what_ships(judged, result.holds)
     wafer = WaferMap.of(result.manifest.product, judged, shipping.cleared, result.dies.setup, revision=1)
     kinds = map_formats(bool(result.holds) or recipe.advisory_only, bool(result.dies.located.all()))
     # An advisory wafer gets a notice only if it has findings to tell.

@@ -158,6 +158,7 @@ def _register(connection: Connection, caller: Caller, model: Model, sha256: str)
         append_recipe(connection, caller, manifest.product, 1, Recipe())
     facts = manifest.model_dump(include={"product", "version", "preset", "target_yield", "training_dies"})
     facts |= {"tests": len(manifest.tests), "setup": asdict(manifest.setup), "trained_at": manifest.created_at}
+    facts["earlier_products"] = manifest.options.after or None
     if insert_new(connection, models, **facts, sha256=sha256, created_by=caller.name):
         audit.record(connection, caller, "model.upload", manifest.product, version=manifest.version, sha256=sha256)
 

@@ -41,7 +41,7 @@ class Reading:
         self._lock = threading.Lock()
         self.outlines: dict[Place, Wafer] = {}
         """Each wafer of each file, without its rows."""
-        self.by_name: dict[object, list[Place]] = {}
+        self.by_name: dict[tuple[str, str] | Place, list[Place]] = {}
         """Under its `wafer_key`, or under its place if it has none."""
         totals: dict[object, tuple[int, AttemptLog]] = {}
         for file, wafers in enumerate(decode(self._uploads, options)):

@@ -15,7 +15,7 @@ from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHDRAWN, Shipping
 from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store.bundles import Bundles
-from waferscreen.store.history import Basis, WaferKey
+from waferscreen.store.history import Basis, StoredEarlier, WaferKey
 from waferscreen.store.measurements import Measurements
 from waferscreen.store.products import StoredModel
 from waferscreen_model.errors import InputError
@@ -31,6 +31,7 @@ class Case:
     model: StoredModel
     recipe: Recipe
     zpat_positions: ZpatPositions | None
+    earlier: tuple[StoredEarlier, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,9 @@ class Comparison:
 def compare(bundles: Bundles, measurements: Measurements, case: Case) -> Comparison | str:
     """The engineers' dispositions stand on both sides, as after a rescore. A wafer that is refused gives the reason."""
     state, record = case.state, case.state.record
-    basis = Basis(WaferKey(record.lot_key, record.wf_key, ""), state.revision, case.zpat_positions)
+    basis = Basis(
+        WaferKey(record.lot_key, record.wf_key, ""), state.revision, case.zpat_positions, earlier=case.earlier
+    )
     try:
         draft = draft_revision(
             measurements, bundles.load(case.model), case.recipe, basis, Change("rescore", basis.pieces)

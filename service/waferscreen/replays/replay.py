@@ -17,6 +17,7 @@ from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.screen import zpat_positions
 from waferscreen.store import tables
 from waferscreen.store.failures import failed_dies
+from waferscreen.store.links import Flow, wafer_key
 from waferscreen.store.lots import LotChoice, chosen_lots
 from waferscreen.store.products import StoredModel, current_method, find_product, find_recipe, stored_model
 from waferscreen.store.rows import find_rows
@@ -85,10 +86,12 @@ def _cases(
         states = [load_state(connection, find_wafer(connection, caller, "read results", one)) for one in wafer_ids]
         (lot,) = find_rows(connection, tables.lots, id=states[0].record.lot_id)
         confirmed, positions = failed_dies(connection, lot_id=lot.id), lot.zpat_positions
+        flow = Flow(connection)
+        earlier = {one: flow.earlier(model, recipe, wafer_key(connection, one)) for one in wafer_ids}
     # Only a closed lot has Z-PAT positions. They are found again if the candidate has another limit for them.
     if positions is not None and states[0].revision.recipe.recipe.limits.zpat_share != recipe.limits.zpat_share:
         positions = zpat_positions(recipe, (state.standing_table for state in states))
     return [
-        Case(state, [die.die_row for die in confirmed if die.wafer_id == state.record.id], model, recipe, positions)
-        for state in states
+        Case(state, [die.die_row for die in confirmed if die.wafer_id == one], model, recipe, positions, earlier[one])
+        for one, state in zip(wafer_ids, states, strict=True)
     ]

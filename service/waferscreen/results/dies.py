@@ -58,6 +58,8 @@ class ScreenedDie(DieResult):
     """An earlier test of this die was screened, so it ships only if released."""
     in_doubt: bool
     """Its pass may hide a fail, so it ships only if released. `reason` says what else would settle it."""
+    rejected_at: str | None
+    """The product of an earlier insertion that rejected it. It ships only if it is released there."""
 
 
 class StoredDie(DieResult):

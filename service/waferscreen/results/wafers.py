@@ -22,7 +22,8 @@ from waferscreen.screening.shipping import Disposition, Shipping, Status, wafer_
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.store.changes import lock_lot
 from waferscreen.store.database import Connection, Row
-from waferscreen.store.history import SUBLOT, Revision, load_dispositions, load_revision
+from waferscreen.store.history import SUBLOT, Revision, StoredEarlier, load_dispositions, load_revision
+from waferscreen.store.links import load_earlier
 from waferscreen.store.paging import Paging
 from waferscreen.store.rows import find_rows
 from waferscreen.store.standing import Standing
@@ -30,7 +31,7 @@ from waferscreen.store.tables import submission_files
 from waferscreen.store.wafers import changed_wafers, revision_rows, wafer_page, wafer_row
 from waferscreen_model.wafer import Mask, Setup
 
-Cause = Literal["submission", "rescore", "lot closed", "withdrawal", "upgrade"]
+Cause = Literal["submission", "rescore", "lot closed", "withdrawal", "other insertion", "upgrade"]
 
 
 class WaferChange(Record):
@@ -105,6 +106,10 @@ class WaferState:
         return self.revision.shipping(self.dispositions)
 
     @cached_property
+    def own_shipping(self) -> Shipping:
+        return self.revision.own_shipping(self.dispositions)
+
+    @cached_property
     def table(self) -> pa.Table:
         """The result table, with a row for each die row."""
         table = shipped_table(self.revision.results, self.shipping)
@@ -141,8 +146,14 @@ def get_state(service: Service, caller: Caller, wafer_id: int, revision: int | N
     if state.revision.encoded_verdicts is None:
         return state
     with service.admission.inspection():
-        model = service.bundles.load(state.revision.model)
-        return replace(state, revision=with_scores(service.measurements, model, state.revision))
+        model, earlier = service.bundles.load(state.revision.model), earlier_of(service, state.revision)
+        return replace(state, revision=with_scores(service.measurements, model, state.revision, earlier))
+
+
+def earlier_of(service: Service, revision: Revision) -> tuple[StoredEarlier, ...]:
+    """The wafer's earlier insertions, as they stood when the revision was made."""
+    with service.database.reading() as connection:
+        return load_earlier(connection, revision.links)
 
 
 def list_wafers(service: Service, caller: Caller, paging: Paging, **equal: str | None) -> Page[WaferRecord]:
@@ -171,7 +182,8 @@ def list_revisions(service: Service, caller: Caller, wafer_id: int) -> list[Revi
 
 def _revision_record(connection: Connection, row: Row, dispositions: Sequence[Disposition]) -> RevisionRecord:
     made = [one for one in dispositions if one.revision <= row.number]
-    status = wafer_status(bool(row.summary["holds"]), row.holds_since, made) if row.dies else "withdrawn"
+    holds = WaferSummary.model_validate(row.summary).holds
+    status = wafer_status(holds, row.holds_since, made) if row.dies else "withdrawn"
     files = find_rows(connection, submission_files, submission_id=row.submission_id)
     return RevisionRecord.of(row, status=status, files=[file.name for file in files])
 

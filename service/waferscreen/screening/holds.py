@@ -21,9 +21,10 @@ from waferscreen_model.scoring.results import Decision, ProgramChanges, WaferSco
 from waferscreen_model.wafer import Mask, Wafer
 
 DoubtCause = Literal["retest_order", "mixed_programs", "orientation", "unlike_retest", "sublot", "part_ids"]
+EarlierCause = Literal["earlier_missing", "earlier_misfit", "earlier_held"]
 HoldCause = Literal[
     "unscored", "no_verdicts", "program_change", "shifted", "region", "site", "site_yield", "stuck", "screen_rate",
-    "yield_limit", "bin_limit", "same_name", "engineer", DoubtCause,
+    "yield_limit", "bin_limit", "same_name", "engineer", DoubtCause, EarlierCause,
 ]  # fmt: skip
 
 _NAMES_SHOWN = 5
@@ -40,6 +41,11 @@ class Hold(Record):
     message: str
     until_more_dies: bool = Field(False, description="The wafer is too small to judge, so more dies may end the hold.")
     found_in: int | None = Field(None, description="The revision that last found it, if this one does not.")
+
+    @property
+    def is_inherited(self) -> bool:
+        """It ends with the earlier insertion's hold, and no release here ends it."""
+        return self.cause == "earlier_held"
 
     def since(self, revision: int) -> Self:
         """The hold as a later revision keeps it."""

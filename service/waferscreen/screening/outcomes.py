@@ -15,6 +15,7 @@ def dies_by_outcome(results: pa.Table, shipping: Shipping, threshold: float, bin
     causes = {
         "shipping": shipping.ships,
         "on_hold": shipping.cleared & (shipping.status == "hold"),
+        "earlier": results["eligible"].to_numpy() & results["rejected_at"].is_valid().to_numpy(),
         "scrapped": shipping.cleared | results["eligible"].to_numpy(),
         "tester": decided(results, "fail"),
         "unscored": decided(results, "unscored"),

@@ -46,6 +46,9 @@ class RuleLimits(StrictRecord):
     retest_resemblance: float = Field(
         LEAST_RESEMBLANCE, ge=0, le=1, description="How often a retest must be nearer its own die than a neighbour."
     )
+    insertion_resemblance: float = Field(
+        LEAST_RESEMBLANCE, ge=0, le=1, description="The same for a die at its earlier insertion. 0 believes any ids."
+    )
 
 
 class TestRule(StrictRecord):
@@ -98,6 +101,9 @@ class Recipe(StrictRecord):
     )
     trust_clocks: bool = Field(False, description="Test times order retests even where arrival contradicts them.")
     retest_programs: tuple[str, ...] = Field((), description="Test programs that may reprobe another's wafer.")
+    follows: tuple[str, ...] | None = Field(
+        None, description="The products that are its earlier insertions. Unset: the other insertions of its part type."
+    )
     columns: dict[str, str] = Field({}, description="A file's column name, to the die table's.")
     limits: RuleLimits = RuleLimits()
 

@@ -31,7 +31,13 @@ _FINDINGS = {
     "top_expected": pa.list_(pa.float32()),
     "rules": pa.list_(pa.string()),
 }
-_HISTORY = {"screened_before": pa.bool_(), "in_doubt": pa.bool_(), "attempts": pa.int32(), "sublot": pa.string()}
+_HISTORY = {
+    "screened_before": pa.bool_(),
+    "in_doubt": pa.bool_(),
+    "attempts": pa.int32(),
+    "sublot": pa.string(),
+    "rejected_at": pa.string(),
+}
 RESULT_SCHEMA = pa.schema(_FINDINGS | {"ships": pa.bool_(), "wafer_status": pa.string()} | _HISTORY)
 JUDGED_SCHEMA = pa.schema(_FINDINGS | {"eligible": pa.bool_()} | _HISTORY)
 """Before holds and dispositions: what `what_ships` starts from."""
@@ -40,7 +46,7 @@ JUDGED_SCHEMA = pa.schema(_FINDINGS | {"eligible": pa.bool_()} | _HISTORY)
 def result_table(result: WaferResult) -> pa.Table:
     """For a wafer that no engineer has decided on."""
     judged = judged_table(result)
-    return shipped_table(judged, what_ships(judged, bool(result.holds)))
+    return shipped_table(judged, what_ships(judged, result.holds))
 
 
 def shipped_table(judged: pa.Table, shipping: Shipping) -> pa.Table:
@@ -65,6 +71,7 @@ def judged_table(result: WaferResult) -> pa.Table:
         "screened_before": result.past.screened,
         "in_doubt": result.past.in_doubt,
         "attempts": result.past.attempts,
+        "rejected_at": pa.array(result.past.rejected_at, pa.string(), mask=result.past.rejected_at == ""),
     }
     return pa.table(columns, schema=JUDGED_SCHEMA)
 

@@ -2,7 +2,8 @@
 
 A die ships if it is eligible or an engineer released it, and its wafer is neither held nor scrapped. It is eligible if
 its last attempt passed screening, no earlier one was screened, and it is not in doubt. A tester fail never ships.
-A retest does not clear a scrap or an engineer's hold, and it voids a release.
+A retest does not clear a scrap or an engineer's hold, and it voids a release. What an earlier insertion has rejected or
+held can be released only there.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from waferscreen.records import Signed
+from waferscreen.screening.holds import Hold
 from waferscreen_model.wafer import Mask
 
 Action = Literal["release", "scrap", "hold"]
@@ -47,7 +49,21 @@ class Shipping:
 
 
 def what_ships(
-    results: pa.Table, held: bool, holds_since: int = 0, dispositions: Sequence[Disposition] = ()
+    results: pa.Table, holds: Sequence[Hold], holds_since: int = 0, dispositions: Sequence[Disposition] = ()
+) -> Shipping:
+    here = _decided_here(results, holds, holds_since, dispositions)
+    return Shipping(here.status, here.cleared & results["rejected_at"].is_null().to_numpy())
+
+
+def own_shipping(
+    results: pa.Table, holds: Sequence[Hold], holds_since: int, dispositions: Sequence[Disposition]
+) -> Shipping:
+    """What this insertion alone would ship. Only that is passed on, so two that bind each other cannot deadlock."""
+    return _decided_here(results, [hold for hold in holds if not hold.is_inherited], holds_since, dispositions)
+
+
+def _decided_here(
+    results: pa.Table, holds: Sequence[Hold], holds_since: int, dispositions: Sequence[Disposition]
 ) -> Shipping:
     """Apply the dispositions, oldest first. A release from before a retest or a new hold is skipped."""
     cleared = results["eligible"].to_numpy().copy()
@@ -59,18 +75,18 @@ def what_ships(
         if not release and (joined := results["same_as"][row]).is_valid:
             cleared[joined.as_py()] = False
     failed, withdrawn = (pc.equal(results["decision"], decision).to_numpy() for decision in ("fail", WITHDRAWN))
-    status = "withdrawn" if withdrawn.all() else wafer_status(held, holds_since, dispositions)
+    status = "withdrawn" if withdrawn.all() else wafer_status(holds, holds_since, dispositions)
     return Shipping(status, cleared & ~failed & ~withdrawn)
 
 
-def wafer_status(held: bool, holds_since: int, dispositions: Sequence[Disposition]) -> Status:
-    """Of a wafer that has dies. `held` is whether screening found a hold."""
+def wafer_status(holds: Sequence[Hold], holds_since: int, dispositions: Sequence[Disposition]) -> Status:
+    """Of a wafer that has dies. `holds` are those that screening found."""
     if stops := standing_stops(holds_since, dispositions):
         return "scrapped" if any(stop.action == "scrap" for stop in stops) else "hold"
     actions = {made.action for made in _of_wafer(holds_since, dispositions)}
-    if "release" not in actions:
-        return "hold" if held else "ok"
-    return "released" if held or "hold" in actions else "ok"
+    if "release" not in actions or any(hold.is_inherited for hold in holds):
+        return "hold" if holds else "ok"
+    return "released" if holds or "hold" in actions else "ok"
 
 
 def standing_stops(holds_since: int, dispositions: Sequence[Disposition]) -> list[Disposition]:

@@ -29,18 +29,25 @@ _MOST_SITES = 4096
 
 @dataclass(frozen=True, eq=False)
 class Past:
-    """What each die's earlier attempts hold against it."""
+    """What each die's earlier attempts and insertions hold against it."""
 
     attempts: Indices
     screened: Mask
     in_doubt: Mask
     reason: Texts
+    rejected_at: Texts
+    """The product of an earlier insertion from which it does not ship; blank for none."""
 
     @classmethod
     def of(cls, attempts: Indices) -> Self:
         """With nothing against any die yet."""
         screened, in_doubt = np.zeros((2, len(attempts)), np.bool_)
-        return cls(attempts, screened, in_doubt, np.full(len(attempts), "", object))
+        return cls(attempts, screened, in_doubt, *np.full((2, len(attempts)), "", object))
+
+    def doubt(self, dies: Mask, reason: str) -> None:
+        """The first thing that is held against a die gives its reason."""
+        self.reason[dies & ~self.screened & ~self.in_doubt] = reason
+        self.in_doubt[dies] = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +76,7 @@ class WaferResult:
 
     @cached_property
     def eligible(self) -> Mask:
-        """The dies that ship unless a hold or a scrap stops them."""
+        """The dies that ship unless a hold, a scrap or an earlier insertion stops them."""
         # An untested die ships on the word of the sample, so there has to be one.
         has_sample = np.isfinite(self.scores.score).any()
         sampled_good = self.findings.untested & (self.recipe.sampled_testing == "good" and has_sample)
@@ -83,6 +90,8 @@ class WaferResult:
         for row in np.flatnonzero((self._bound > 0) | past).tolist():
             broken = [self._rule_reason(rule, row) for rule in Rule(int(self._bound[row]))]
             reason[row] = "; ".join(filter(None, [reason[row], *broken, self.past.reason[row]]))
+        for row in np.flatnonzero(self._rejected).tolist():
+            reason[row] = "; ".join(filter(None, [reason[row], f"it was rejected at {self.past.rejected_at[row]}"]))
         return reason
 
     @cached_property
@@ -118,7 +127,7 @@ class WaferResult:
             failed=counts[Decision.FAIL],
             unscored=counts[Decision.UNSCORED],
             retests=(self.past.attempts - 1).sum(),
-            shipped=self.eligible.sum(),
+            shipped=(self.eligible & ~self._rejected).sum(),
             model_version=self.manifest.version,
             model_advice=self.manifest.retraining_advice,
             threshold=scores.threshold,
@@ -140,6 +149,10 @@ class WaferResult:
         )
 
     @cached_property
+    def _rejected(self) -> Mask:
+        return np.asarray(self.past.rejected_at != "")
+
+    @cached_property
     def _bound(self) -> NDArray[np.uint8]:
         return self.flags & np.uint8(self.recipe.binding_rules)
 
@@ -158,9 +171,9 @@ class WaferResult:
             "unscored": decision == Decision.UNSCORED,
             "model": decision == Decision.SCREEN,
         } | {rule.labels[0]: self.flags & rule > 0 for rule in self.recipe.binding_rules}
-        past = {"screened_before": self.past.screened, "in_doubt": self.past.in_doubt}
+        past = {"screened_before": self.past.screened, "in_doubt": self.past.in_doubt, "earlier": self._rejected}
         causes |= {cause: dies for cause, dies in past.items() if dies.any()}
-        loss, left = {}, ~self.eligible
+        loss, left = {}, ~self.eligible | self._rejected
         for cause, dies in causes.items():
             loss[cause], left = int((dies & left).sum()), left & ~dies
         return loss

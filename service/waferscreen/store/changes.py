@@ -1,6 +1,7 @@
 """What every change to a wafer shares: a lock on its lot before it, and an entry in the change feed after it."""
 
 import logging
+import zlib
 from collections.abc import Collection
 
 import sqlalchemy as sa
@@ -14,20 +15,33 @@ from waferscreen_model.wafer import Mask
 
 _log = logging.getLogger(__name__)
 
+_LOT_LOCK_SPACE = int.from_bytes(b"lots")
+_LOT_LOCKS = 1024  # Names share them, since Postgres has room for only a few thousand locks.
+
 
 def lock_lot(connection: Connection, lot_id: int) -> None:
-    """A lot's row guards all its wafers, the new ones too."""
-    connection.execute(sa.select(lots.c.id).where(lots.c.id == lot_id).with_for_update())
+    lock_lot_names(connection, connection.scalars(sa.select(lots.c.lot_key).where(lots.c.id == lot_id)).all())
 
 
 def lock_lots(connection: Connection, product: str, lot_keys: Collection[str]) -> dict[str, int]:
-    """Add the lots that are new, and return the ids of all. Everyone locks in one order, so nobody deadlocks."""
-    for lot_key in sorted(lot_keys, key=name_key):
+    """Add the lots that are new, and return the ids of all."""
+    lock_lot_names(connection, lot_keys)
+    for lot_key in sorted(lot_keys):
         insert_new(connection, lots, product=product, lot_key=lot_key, lot_match=name_key(lot_key))
     query = lots.select().where(lots.c.product == product, lots.c.lot_match.in_(set(map(name_key, lot_keys))))
-    rows = connection.execute(query.order_by(*lots.c["lot_match", "namesake"]).with_for_update()).all()
+    rows = connection.execute(query.order_by(*lots.c["lot_match", "namesake"])).all()
     ids = {lot.lot_match: lot.id for lot in reversed(rows)}
     return {lot_key: ids[name_key(lot_key)] for lot_key in lot_keys}
+
+
+def lock_lot_names(connection: Connection, lot_keys: Collection[str]) -> None:
+    """A lot's name guards its wafers at every insertion, the new ones too. SQLite has only one writer anyway.
+
+    Everyone locks in one order, so nobody deadlocks.
+    """
+    if connection.dialect.name == "postgresql":
+        for lock in sorted({zlib.crc32(name_key(name).encode()) % _LOT_LOCKS for name in lot_keys}):
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOT_LOCK_SPACE, lock)))
 
 
 def publish(connection: Connection, wafer_ids: Collection[int]) -> None:

@@ -23,7 +23,7 @@ _OF_A_WAFER = (
 _FILE_LOCK = int.from_bytes(b"ws-files")
 
 
-def lots_unused_since(connection: Connection, scope: Scope, time: datetime, **equal: int) -> Sequence[Row]:
+def lots_unused_since(connection: Connection, scope: Scope, time: datetime, **equal: str) -> Sequence[Row]:
     its_wafers = sa.select(wafers.c.id).where(wafers.c.lot_id == lots.c.id)
     in_use = its_wafers.join(issued_maps).where(issued_maps.c.created_at >= time)
     kept = lots.c.held | its_wafers.join(failures).exists() | in_use.exists()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from waferscreen.errors import NotFoundError
 from waferscreen.screening.outcomes import dies_by_outcome
 from waferscreen.screening.result_table import decided
-from waferscreen.screening.shipping import WITHDRAWN, Disposition, Shipping, what_ships
+from waferscreen.screening.shipping import WITHDRAWN, Disposition, Shipping, own_shipping, what_ships
 from waferscreen.screening.summary import WaferSummary
 from waferscreen.screening.wafer_result import ZpatPositions
 from waferscreen.store import tables
@@ -73,6 +73,27 @@ class Piece:
     files: tuple[StoredFile, ...]
 
 
+class Seen(NamedTuple):
+    """A wafer at an earlier insertion, at one moment."""
+
+    wafer_id: int
+    revision: int
+    dispositions: int
+    """How many had been made."""
+    digest: str
+    """Of all that a later insertion takes from it."""
+
+
+class Link(NamedTuple):
+    product: str
+    awaited: bool
+    wafers: tuple[Seen, ...]
+
+    @property
+    def state(self) -> object:
+        return self.product, self.awaited, [seen.digest for seen in self.wafers]
+
+
 @dataclass(frozen=True, eq=False)
 class Revision:
     wafer_id: int
@@ -86,6 +107,7 @@ class Revision:
     unique_part_ids: bool
     """Once parts have been merged by id they stay so, whatever a later recipe says."""
     zpat_positions: ZpatPositions | None
+    links: tuple[Link, ...]
     holds_since: int
     """The last revision that brought new measurements or a new hold. An earlier release of the wafer is void."""
     summary: WaferSummary
@@ -113,21 +135,37 @@ class Revision:
         return values
 
     def shipping(self, dispositions: Sequence[Disposition]) -> Shipping:
-        return what_ships(self.results, bool(self.summary.holds), self.holds_since, dispositions)
+        return what_ships(self.results, self.summary.holds, self.holds_since, dispositions)
 
     def outcomes(self, shipping: Shipping) -> dict[str, Mask]:
         return dies_by_outcome(self.results, shipping, self.summary.threshold, self.recipe.recipe.binding_rules)
 
+    def own_shipping(self, dispositions: Sequence[Disposition]) -> Shipping:
+        return own_shipping(self.results, self.summary.holds, self.holds_since, dispositions)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredEarlier:
+    link: Link
+    wafers: Sequence[tuple[Revision, Shipping]]
+    """Each with what that insertion alone would ship."""
+
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """What a wafer's next revision builds on: its current one, if any, and its lot's Z-PAT positions."""
+    """What a wafer's next revision builds on: its current one, if any, and what other wafers say of it."""
 
     key: WaferKey
     previous: Revision | None
     zpat_positions: ZpatPositions | None
     released: bool = False
     """An engineer has released the holds of `previous`."""
+    earlier: tuple[StoredEarlier, ...] = ()
+
+    @property
+    def has_news_from_earlier(self) -> bool:
+        before = self.previous.links if self.previous else ()
+        return [one.link.state for one in self.earlier] != [link.state for link in before]
 
     @property
     def next_number(self) -> int:
@@ -162,6 +200,7 @@ def load_revision(connection: Connection, wafer_id: int, number: int | None = No
         piece_count=row.piece_count,
         unique_part_ids=row.unique_part_ids if row.format > 1 else pieces[0].read_options["unique_part_ids"],
         zpat_positions=row.zpat_positions,
+        links=tuple(Link(name, waits, tuple(starmap(Seen, seen))) for name, waits, seen in row.links or ()),
         holds_since=row.holds_since,
         summary=WaferSummary.model_validate(row.summary),
         setup=Setup(**row.setup),

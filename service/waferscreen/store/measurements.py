@@ -1,10 +1,10 @@
 """Gets a stored wafer's attempts back from the files that were submitted."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,11 @@ from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import ReadOptions
 from waferscreen.readers.reading import decode
 from waferscreen.screening.die_rows import find_rows
+from waferscreen.screening.insertions import Earlier, EarlierWafer
+from waferscreen.screening.shipping import Shipping
 from waferscreen.store.cache import Cache
 from waferscreen.store.files import Files
-from waferscreen.store.history import Piece, Revision, SourceId, StoredFile
+from waferscreen.store.history import Piece, Revision, SourceId, StoredEarlier, StoredFile
 from waferscreen_model.wafer import Indices, Wafer
 
 
@@ -29,6 +31,15 @@ def stored_options(options: ReadOptions) -> dict[str, Any]:
     fields = asdict(options) | {"unique_part_ids": bool(options.unique_part_ids)}
     names = ("columns", "good_bins", "unique_part_ids", "decimal", "lot_key", "wf_key")
     return {name: fields[name] for name in names} | ({"sublot": options.sublot} if options.sublot else {})
+
+
+@contextmanager
+def hiding_files_of(product: str) -> Iterator[None]:
+    """Around work on another insertion than the caller's, of which the caller may not see the files' names."""
+    try:
+        yield
+    except DamagedError:
+        raise DamagedError(f"A stored file of this lot at {product} is damaged; send its files there again.") from None
 
 
 class Measurements:
@@ -43,6 +54,17 @@ class Measurements:
         """The dies in the revision's `standing` rows, each by its last attempt."""
         history, rows = self.history(revision)
         return history.latest if (np.diff(rows) > 0).all() else history.latest.take(np.argsort(rows))
+
+    def earlier(self, stored: Sequence[StoredEarlier]) -> list[Earlier]:
+        """A wafer on trial gives its results, and binds nothing."""
+
+        def load(revision: Revision, own: Shipping) -> EarlierWafer:
+            binds, rejected = not revision.summary.advisory_only, ~own.cleared | (own.status == "scrapped")
+            with hiding_files_of(revision.model.product):
+                dies = self.merged(revision)
+            return EarlierWafer(dies, rejected[revision.standing] & binds, own.status == "hold" and binds)
+
+        return [Earlier(one.link.product, list(starmap(load, one.wafers)), one.link.awaited) for one in stored]
 
     def history(self, revision: Revision) -> tuple[History, Indices]:
         """The attempts as the revision saw them, and each die's row."""

@@ -11,6 +11,7 @@ from waferscreen.screening.recipe import Recipe
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.rows import Scope, in_scope
 from waferscreen.store.tables import activations, models, products, recipes
+from waferscreen_model.wafer import Setup
 
 _ACTIVE = (models.c.product == products.c.name) & (models.c.version == products.c.model_version)
 _CURRENT = (recipes.c.product == products.c.name) & (recipes.c.version == products.c.recipe_version)
@@ -22,6 +23,8 @@ class StoredModel:
     product: str
     version: str
     sha256: str
+    setup: Setup
+    after: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,11 @@ def stored_recipe(row: Row) -> Recipe:
 
 
 def find_models(connection: Connection, active: bool = False, **equal: Any) -> list[StoredModel]:
-    query = sa.select(*models.c["id", "product", "version", "sha256"]).filter_by(**equal)
-    return [StoredModel(*row) for row in connection.execute(query.where(_ACTIVE) if active else query)]
+    query = models.select().filter_by(**equal)
+    return [
+        StoredModel(row.id, row.product, row.version, row.sha256, Setup(**row.setup), tuple(row.earlier_products or ()))
+        for row in connection.execute(query.where(_ACTIVE) if active else query)
+    ]
 
 
 def stored_model(connection: Connection, product: str, version: str) -> StoredModel:
@@ -83,6 +89,14 @@ def current_method(connection: Connection, product: str) -> Method:
         find_product(connection, product)
         raise NotFoundError(f"Product {product} has no active model; activate one.")
     return Method(active[0], find_recipe(connection, product=product))
+
+
+def current_methods(connection: Connection) -> dict[str, Method]:
+    """Of the products that have an active model."""
+    rows = connection.execute(recipes.select().where(_CURRENT))
+    current = {row.product: StoredRecipe(row.id, row.version, stored_recipe(row)) for row in rows}
+    active = (model for model in find_models(connection, active=True) if model.product in current)
+    return {model.product: Method(model, current[model.product]) for model in active}
 
 
 def model_rows(connection: Connection, scope: Scope, **equal: Any) -> Sequence[Row]:

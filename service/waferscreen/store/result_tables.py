@@ -18,7 +18,7 @@ STORED_SCHEMA = pa.schema(
 )
 """`tested_in` is the revision in which the die's attempts last changed. `screening.die_rows` explains the others."""
 
-VERDICTS = ["decision", "eligible", "attempts", "screened_before", "in_doubt", "tested_in", "same_as"]
+VERDICTS = ["decision", "eligible", "attempts", "screened_before", "in_doubt", "rejected_at", "tested_in", "same_as"]
 
 
 def encode_table(results: pa.Table) -> bytes:
@@ -27,17 +27,11 @@ def encode_table(results: pa.Table) -> bytes:
 
 def decode_table(encoded: bytes) -> pa.Table:
     table = pa.ipc.open_stream(encoded).read_all()
-    if "eligible" in table.column_names:
-        return table
-    # The first format.
-    lacking = {field.name: pa.nulls(len(table), field.type) for field in STORED_SCHEMA}
-    lacking |= {
-        "eligible": pc.and_not(table["ships"], table["screened_before"]),
-        "in_doubt": pa.repeat(False, len(table)),
-    }
-    return with_columns(pa.table(lacking), dict(zip(table.column_names, table.columns, strict=True))).select(
-        list(lacking)
-    )
+    columns = {field.name: pa.nulls(len(table), field.type) for field in STORED_SCHEMA}
+    if "eligible" not in table.column_names:  # The first format.
+        columns["eligible"] = pc.and_not(table["ships"], table["screened_before"])
+        columns["in_doubt"] = pa.repeat(False, len(table))
+    return pa.table(columns | dict(zip(table.column_names, table.columns, strict=True))).select(list(columns))
 
 
 def encode_verdicts(results: pa.Table) -> bytes:
@@ -51,7 +45,7 @@ def encode_verdicts(results: pa.Table) -> bytes:
 def decode_verdicts(encoded: bytes, later: pa.Table) -> pa.Table:
     """A result table with no scores. Its ids are those of a `later` revision, since no die changes its row."""
     verdicts = pa.ipc.open_stream(zlib.decompress(encoded)).read_all()
-    columns = {name: verdicts[name].cast(STORED_SCHEMA.field(name).type) for name in VERDICTS}
+    columns = {name: verdicts[name].cast(STORED_SCHEMA.field(name).type) for name in verdicts.column_names}
     return with_columns(only_ids(later.slice(0, len(verdicts))), columns)
 
 

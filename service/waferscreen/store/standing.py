@@ -32,7 +32,7 @@ def update_standing(connection: Connection, wafer_ids: Iterable[int]) -> None:
         standing = Standing(
             outcomes=count_outcomes(revision.outcomes(shipping)),
             engineer_holds=[Hold(cause="engineer", message=message) for message in holds],
-            warnings=[*_wrong_map(last_map(connection, wafer_id), shipping), *_void_releases(revision, made, shipping)],
+            warnings=[*_wrong_map(last_map(connection, wafer_id), shipping), *_void_releases(revision, made)],
         )
         update_rows(connection, wafers, {"standing": standing.model_dump(mode="json")}, id=wafer_id)
 
@@ -58,8 +58,9 @@ def _wrong_map(issued: Row | None, shipping: Shipping) -> Iterator[str]:
         yield f"{name} is out of date: it lacks {added:,} of the dies that now ship. Replace it with a new one."
 
 
-def _void_releases(revision: Revision, made: Sequence[Disposition], shipping: Shipping) -> Iterator[str]:
+def _void_releases(revision: Revision, made: Sequence[Disposition]) -> Iterator[str]:
     """Those that are still an engineer's last word on something that no longer ships."""
+    shipping = revision.own_shipping(made)
     released = {row: last for row, last in {one.die_row: one for one in made}.items() if last.action == "release"}
     if (wafer := released.pop(None, None)) and shipping.status in ("hold", "scrapped"):
         yield f"The wafer's release by {wafer.created_by} is void, as new tests or a new hold came after it."

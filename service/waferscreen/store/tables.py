@@ -114,6 +114,7 @@ models = sa.Table(
     *_required(Json, "setup"),
     *_required(UtcTime, "trained_at"),
     *_signature(),
+    sa.Column("earlier_products", Json),
     sa.UniqueConstraint("product", "version"),
 )
 
@@ -238,6 +239,7 @@ revisions = sa.Table(
     _format(),
     sa.Column("withdrawn_pieces", Json),
     sa.Column("unique_part_ids", sa.Boolean),
+    sa.Column("links", Json),
 )
 
 result_tables = sa.Table(

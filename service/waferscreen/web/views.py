@@ -37,7 +37,11 @@ def orientation(state: WaferState) -> dict[str, Any]:
 
 def map_table(state: WaferState, brief: bool) -> pa.Table:
     """The columns that a page's map draws. It uses `cleared`, since `ships` is false for all dies of a held wafer."""
-    more = () if brief else ("part_id", "site", "hard_bin", "soft_bin", "score", "screened_before", "in_doubt")
+    more = (
+        ()
+        if brief
+        else ("part_id", "site", "hard_bin", "soft_bin", "score", "screened_before", "in_doubt", "rejected_at")
+    )
     table = state.table.select(["die_x", "die_y", "decision", *more])
     return table.append_column("cleared", pa.array(state.shipping.cleared))
 

@@ -19,6 +19,7 @@ let whatIf = null;
 function outcomeAt(row) {
   if (outcomes[row] === "released" && dies.decision[row] === "unscored") return "unscored but cleared";
   if (outcomes[row] !== "scrapped") return outcomes[row];
+  if (dies.rejected_at[row]) return "rejected earlier";
   return dies.screened_before[row] ? "screened before" : dies.in_doubt[row] ? "in doubt" : "scrapped";
 }
 
@@ -39,6 +40,7 @@ function byLabel(labels, colours) {
 function byDecision() {
   const labels = outcomes.map((_, row) => outcomeAt(row)), colours = new Map(OUTCOMES.map(name => [name, colour(name)]));
   colours.set("unscored but cleared", colour("released")).set("screened before", colour("scrapped"));
+  colours.set("rejected earlier", colour("scrapped"));
   colours.set("in doubt", colour("unscored")).set("withdrawn", colour("line"));
   for (const row of whatIf?.newly_screened ?? []) labels[row] = "would be screened";
   for (const row of whatIf?.cleared ?? []) labels[row] = "would pass";
