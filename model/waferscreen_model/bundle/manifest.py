@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
 from waferscreen_model.insertion import origin
+from waferscreen_model.outline import Outline
+from waferscreen_model.spec_limits import Bounds
 from waferscreen_model.wafer import Setup
 
 FORMAT_VERSION = 2
@@ -83,10 +85,13 @@ class Manifest(_Record):
     tests: tuple[str, ...] = Field(min_length=1)
     programs: tuple[str, ...]
     units: dict[str, str]
+    limits: dict[str, Bounds] = {}
+    """The widest specification limits among the training wafers."""
     left_out: dict[str, str]
     """Tests of the training data that the model does not use, with the reason."""
     has_verdicts: bool
     setup: Setup
+    outline: Outline = ()
     training_dies: int
     training_wafers: int
     training_lots: tuple[str, ...] = ()

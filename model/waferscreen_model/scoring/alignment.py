@@ -12,7 +12,8 @@ from waferscreen_model.errors import InputError
 from waferscreen_model.quantiles import row_quantiles
 from waferscreen_model.scoring.repeats import with_worst_repeats
 from waferscreen_model.scoring.results import Approvals, ProgramChanges
-from waferscreen_model.wafer import Floats, Ints, Mask, Spec, Wafer
+from waferscreen_model.spec_limits import widened_tests
+from waferscreen_model.wafer import Floats, Ints, Mask, Setup, Spec, Wafer
 
 _MAX_DROPPED_SHARE = 0.2
 _MIN_UNIT_RESULTS = 8
@@ -58,15 +59,23 @@ def align(wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, appro
         name = manifest.tests[test]
         if not (name in manifest.units and aligned.specs.get(name, Spec()).unit):
             rescaled |= _apparent_factor(name, aligned.values[:, test], float(magnitude[test]))
-    changes = ProgramChanges(added, tuple(lacking) if informative else (), renamed, rescaled)
+    aligned = _rescale(aligned, rescaled, manifest.units)
+    widened, program = widened_tests(aligned, manifest.limits), _new_program(wafer.setup, manifest.setup)
+    changes = ProgramChanges(added, tuple(lacking) if informative else (), renamed, rescaled, widened, program)
     approved = set(approvals.dropped)
     excused = np.array([column < 0 or name in approved for name, column in zip(manifest.tests, columns, strict=True)])
-    return Aligned(_rescale(aligned, rescaled, manifest.units), changes, excused)
+    return Aligned(aligned, changes, excused)
 
 
 def plain_name(name: str) -> str:
     """A name without the letter case and spacing that people and spreadsheets change."""
     return " ".join(name.split()).casefold()
+
+
+def _new_program(found: Setup, usual: Setup) -> str:
+    pairs = ((found.program, usual.program), (found.revision, usual.revision))
+    differs = any(new and old and plain_name(new) != plain_name(old) for new, old in pairs)
+    return f"{found.program} {found.revision}".strip() if differs else ""
 
 
 def _match(tests: Sequence[str], manifest: Manifest, aliases: Mapping[str, str]) -> tuple[list[int], dict[str, str]]:

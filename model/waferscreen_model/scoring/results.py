@@ -33,6 +33,10 @@ class ProgramChanges:
     """The wafer's name for a test, to the model's."""
     rescaled: dict[str, float] = field(default_factory=dict)
     """The model's name for a test, to the factor that brought it into the model's unit."""
+    widened: tuple[str, ...] = ()
+    """The tests whose specification limits are wider than on any training wafer, or gone."""
+    program: str = ""
+    """The test program's name and revision, if they are not those of training."""
 
 
 @dataclass(frozen=True)

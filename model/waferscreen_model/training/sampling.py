@@ -7,6 +7,7 @@ import numpy as np
 
 from waferscreen_model.confirmed import DieId, FailureSearch
 from waferscreen_model.errors import InputError
+from waferscreen_model.outline import Outline, including
 from waferscreen_model.scoring.coverage import count_gaps, scoring_order
 from waferscreen_model.wafer import Indices, Mask, Wafer
 
@@ -27,6 +28,8 @@ class Sample:
     dies_unusable: int
     dies_confirmed_bad: int
     has_verdicts: bool
+    outline: Outline
+    """Of all the dies that were read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,9 @@ def draw_sample(
     """Each wafer is visited once, and gives the same number of dies if it has more than its share."""
     kept, read, failed, unusable, has_verdicts = list[Wafer](), 0, 0, 0, False
     search, confirmed = FailureSearch(failures), 0
+    outline: Outline = ()
     for wafer in wafers:
+        outline = including(outline, wafer)
         results = np.ascontiguousarray(wafer.values.T)
         tested = count_gaps(results, np.ones(len(results), np.bool_)) < len(results)
         rows = scoring_order(wafer, wafer.passed & ~wafer.aborted & tested)
@@ -66,7 +71,7 @@ def draw_sample(
     if not kept:
         raise InputError(f"There is nothing to train on: none of the {read:,} dies passed its tests and has results.")
     kept.sort(key=lambda wafer: (wafer.lot_key, wafer.wf_key))
-    return Sample(kept, read, failed, unusable, confirmed, has_verdicts)
+    return Sample(kept, read, failed, unusable, confirmed, has_verdicts, outline)
 
 
 def split(wafers: Sequence[Wafer], folds: int, rng: np.random.Generator) -> Folds:

@@ -24,6 +24,7 @@ from waferscreen_model.parallel import one_blas_thread
 from waferscreen_model.programs import program_names
 from waferscreen_model.rules.baseline import fit_baseline
 from waferscreen_model.scoring.alignment import usual_magnitude
+from waferscreen_model.spec_limits import widest_limits
 from waferscreen_model.training.dataset import Dataset, conform
 from waferscreen_model.training.default import fit_default, prepare_default
 from waferscreen_model.training.fit import Fit
@@ -120,9 +121,11 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         tests=data.tests,
         programs=programs,
         units=data.units,
+        limits=widest_limits(data.wafers),
         left_out=data.left_out,
         has_verdicts=sample.has_verdicts,
         setup=data.setup,
+        outline=sample.outline,
         training_dies=data.dies,
         training_wafers=len(data.wafers),
         training_lots=tuple(lots.tolist()),

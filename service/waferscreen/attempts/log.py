@@ -9,6 +9,7 @@ import numpy as np
 from waferscreen_model.errors import InputError
 from waferscreen_model.insertion import check_same_insertion
 from waferscreen_model.names import name_key
+from waferscreen_model.spec_limits import widest_limits
 from waferscreen_model.wafer import DIE_COLUMNS, Indices, Setup, Spec, Wafer
 
 ORIENTATION = ("flat", "x_grows", "y_grows")
@@ -88,4 +89,6 @@ def _joined_specs(pieces: Sequence[Wafer]) -> dict[str, Spec]:
                     "export both in the same unit."
                 )
             specs[test] = spec
+    for test, limits in widest_limits(pieces).items():  # so that a reprobe cannot hide that they were widened
+        specs[test] = Spec(specs[test].unit, *(np.nan if limit is None else limit for limit in limits))
     return specs

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from waferscreen.outputs.files import file_stem
 from waferscreen.outputs.inkmaps import WaferMap
-from waferscreen.outputs.wafer_files import INK_MAPS, MAP_FORMATS, Format, map_bytes, map_formats, replace_files
+from waferscreen.outputs.wafer_files import (
+    INK_MAPS,
+    MAP_FORMATS,
+    Format,
+    map_bytes,
+    map_formats,
+    replace_files,
+    why_withheld,
+)
 from waferscreen.readers.dies import one_line
 from waferscreen.screening.result_table import judged_table
 from waferscreen.screening.shipping import what_ships
@@ -28,21 +36,23 @@ def write_maps(results: Sequence[WaferResult], folder: Path) -> list[str]:
         files = _files(result)
         replace_files(folder, stem, files, MAP_FORMATS)
         if files.keys().isdisjoint(INK_MAPS):
-            notes.append(one_line(f"{result.dies.name} gets no ink map: {_why_no_ink_map(result)}."))
+            notes.append(one_line(f"{result.dies.name} gets no ink map: {_why_no_ink_map(result)}"))
     return notes
 
 
 def _files(result: WaferResult) -> dict[Format, bytes]:
-    judged, recipe = judged_table(result), result.recipe
+    judged, recipe, manifest = judged_table(result), result.recipe, result.manifest
     shipping = what_ships(judged, result.holds)
-    wafer = WaferMap.of(result.manifest.product, judged, shipping.cleared, result.dies.setup, revision=1)
-    kinds = map_formats(bool(result.holds) or recipe.advisory_only, bool(result.dies.located.all()))
+    wafer = WaferMap.of(manifest.product, judged, shipping.cleared, result.dies.setup, 1, manifest.outline)
+    kinds = map_formats(bool(why_withheld(shipping.status, result.summary)), bool(result.dies.located.all()))
     # An advisory wafer gets a notice only if it has findings to tell.
-    wanted = (kind for kind in kinds if result.holds or kind != "notice")
+    wanted = (kind for kind in kinds if result.holds or not recipe.advisory_only or kind != "notice")
     return {kind: map_bytes(kind, wafer, recipe.maps, shipping.status, result.summary) for kind in wanted}
 
 
 def _why_no_ink_map(result: WaferResult) -> str:
     if result.holds:
-        return "it is held"
-    return "the recipe is advisory-only" if result.recipe.advisory_only else "it has dies with no coordinates"
+        return "it is held."
+    if result.recipe.advisory_only:
+        return "the recipe is advisory-only."
+    return " ".join(result.summary.unmappable) or "it has dies with no coordinates."

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from waferscreen.outputs.inkmaps import DEFAULT_STYLE, NO_DIE, WaferMap
+from waferscreen.outputs.inkmaps import DEFAULT_STYLE, WaferMap
 from waferscreen.readers.dies import one_line
+from waferscreen.screening.map_frame import unknown_sides
 from waferscreen.screening.recipe import MapStyle, Side
 from waferscreen_model.wafer import Indices, Setup
 
@@ -20,13 +21,13 @@ COLOURS = {
     "released": (0, 114, 178),
     "scrapped": (204, 121, 167),
 }
-_BACKGROUND, _INK = (255, 255, 255), (0, 0, 0)
+_UNTESTED, _BACKGROUND, _INK = (232, 232, 232), (255, 255, 255), (0, 0, 0)
 _MAP_PIXELS, _LARGEST_DIE_PIXELS, _MARGIN, _LEGEND_WIDTH, _LINE_HEIGHT = 720, 40, 48, 190, 26
 
 
 def png(wafer: WaferMap, style: MapStyle = DEFAULT_STYLE) -> bytes:
     outcomes = _outcomes(wafer)
-    dies = Image.fromarray(_pixels(wafer.grid(style), outcomes, wafer.setup))
+    dies = Image.fromarray(_pixels(wafer.grid(style).showing(outcomes).cells, wafer.setup))
     width = max(dies.width + _LEGEND_WIDTH, 520) + 2 * _MARGIN
     picture = Image.new("RGB", (width, max(dies.height, 8 * _LINE_HEIGHT) + 2 * _MARGIN), _BACKGROUND)
     picture.paste(dies, (_MARGIN, _MARGIN))
@@ -34,7 +35,10 @@ def png(wafer: WaferMap, style: MapStyle = DEFAULT_STYLE) -> bytes:
     draw.font = ImageFont.load_default(15)
     title = f"{wafer.product}   lot {wafer.lot_key}   wafer {wafer.wf_key}   revision {wafer.revision}"
     draw.text((_MARGIN, 8), one_line(title), _INK)
-    _draw_flat(draw, wafer.flat(style), dies.width, dies.height)
+    if unknown := unknown_sides(wafer.setup, style):
+        draw.text((_MARGIN, picture.height - _LINE_HEIGHT), f"Not known, and assumed here: {', '.join(unknown)}", _INK)
+    if flat := wafer.setup.flat or style.flat:
+        _draw_flat(draw, flat, dies.width, dies.height)
     _draw_legend(draw, dies.width + 2 * _MARGIN, np.bincount(outcomes, minlength=len(COLOURS)).tolist())
     stream = io.BytesIO()
     picture.save(stream, "PNG")
@@ -55,14 +59,14 @@ def _outcomes(wafer: WaferMap) -> Indices:
     return np.select(list(conditions.values()), [names.index(name) for name in conditions], names.index("unscored"))
 
 
-def _pixels(grid: Indices, outcomes: Indices, setup: Setup) -> NDArray[np.uint8]:
+def _pixels(grid: Indices, setup: Setup) -> NDArray[np.uint8]:
     """Dies have their true shape where it is known, so that the wafer is round."""
     die_mm = np.array([setup.die_height_mm or 0, setup.die_width_mm or 0])
     shape = die_mm / die_mm.max() if (die_mm > 0).all() else np.ones(2)
     scale = min(_MAP_PIXELS / (shape * grid.shape).max(), _LARGEST_DIE_PIXELS)
     height, width = (max(round(side * scale), 1) for side in shape)
-    palette = np.array([*COLOURS.values(), _BACKGROUND], dtype=np.uint8)
-    pixels = palette[np.where(grid == NO_DIE, len(COLOURS), outcomes[grid])].repeat(height, 0).repeat(width, 1)
+    palette = np.array([*COLOURS.values(), _UNTESTED, _BACKGROUND], dtype=np.uint8)
+    pixels = palette[grid].repeat(height, 0).repeat(width, 1)
     if min(height, width) >= 5:
         pixels[::height] = pixels[:, ::width] = _BACKGROUND
     return pixels

@@ -8,7 +8,6 @@ from waferscreen.outputs.files import replacing
 from waferscreen.outputs.inkmaps import WaferMap, e142, sinf
 from waferscreen.outputs.picture import png
 from waferscreen.readers.dies import one_line
-from waferscreen.screening.holds import Hold
 from waferscreen.screening.recipe import MapStyle
 from waferscreen.screening.shipping import Status
 from waferscreen.screening.summary import WaferSummary
@@ -32,6 +31,7 @@ _HEADINGS = {
     "scrapped": "SCRAPPED: an engineer has scrapped this wafer. None of its dies ships.",
     "withdrawn": "WITHDRAWN: this wafer's results were withdrawn, and its earlier maps are void. Send its files again.",
 }
+_UNMAPPABLE = "NO MAP: do not ink or dice this wafer yet. Its map would be a guess until the recipe is completed."
 _ADVISORY = "ADVISORY: screening of this product is on trial, and issues no ink map. Go on with the tester's own map."
 
 
@@ -41,14 +41,16 @@ def map_formats(withheld: bool, located: bool) -> list[Format]:
     return [kind for kind in MAP_FORMATS if offered[kind]]
 
 
-def why_withheld(status: Status, holds: Sequence[Hold], advisory_only: bool) -> list[str]:
+def why_withheld(status: Status, summary: WaferSummary) -> list[str]:
     """Why a wafer gets no ink map; empty if it gets one."""
     reasons = {
-        "hold": [hold.message for hold in holds],
+        "hold": [hold.message for hold in summary.holds],
         "scrapped": ["The wafer was scrapped."],
         "withdrawn": ["Every submission of the wafer was withdrawn."],
     }
-    return reasons.get(status, []) + ["The product's recipe is advisory only."] * advisory_only
+    return reasons.get(status, []) + (
+        ["The product's recipe is advisory only."] if summary.advisory_only else summary.unmappable
+    )
 
 
 def map_bytes(kind: Format, wafer: WaferMap, style: MapStyle, status: Status, summary: WaferSummary) -> bytes:
@@ -60,13 +62,13 @@ def map_bytes(kind: Format, wafer: WaferMap, style: MapStyle, status: Status, su
 def _notice(wafer: WaferMap, status: Status, summary: WaferSummary) -> bytes:
     """What stands in for the ink maps. During a trial only an engineer's scrap tells the floor to stop."""
     lines = [
-        _ADVISORY if summary.advisory_only and status != "scrapped" else _HEADINGS[status],
+        _ADVISORY if summary.advisory_only and status != "scrapped" else _HEADINGS.get(status, _UNMAPPABLE),
         f"Product: {wafer.product}",
         f"Lot: {wafer.lot_key}",
         *([f"Sublot: {summary.sublot}"] if summary.sublot else []),
         f"Wafer: {wafer.wf_key}",
         f"Revision: {wafer.revision}",
-        *(f"Reason: {reason}" for reason in why_withheld(status, summary.holds, summary.advisory_only)),
+        *(f"Reason: {reason}" for reason in why_withheld(status, summary)),
     ]
     return "".join(f"{one_line(line)}\n" for line in lines).encode()
 

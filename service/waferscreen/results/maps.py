@@ -49,7 +49,7 @@ def wafer_file(service: Service, caller: Caller, wafer_id: int, kind: Format) ->
         return _issue(service, caller, wafer_id, kind)
     with service.database.reading() as connection:
         state = load_state(connection, find_wafer(connection, caller, "collect maps", wafer_id))
-    return _file(state, kind)
+    return _file(service, state, kind)
 
 
 def list_issued_maps(service: Service, caller: Caller, wafer_id: int) -> list[IssuedMap]:
@@ -63,7 +63,7 @@ def _issue(service: Service, caller: Caller, wafer_id: int, kind: Format) -> Waf
     """Under the lock, so that a map is never issued after the hold or scrap that overtakes it."""
     with service.database.writing() as connection:
         state = lock_wafer(connection, caller, "collect maps", wafer_id)
-        wafer, file = state.record, _file(state, kind)
+        wafer, file = state.record, _file(service, state, kind)
         facts = {"wafer_id": wafer_id, "revision": wafer.revision, "format": kind, "sha256": file.sha256}
         kept = {"content": zlib.compress(file.content), "good": np.packbits(state.shipping.ships).tobytes()}
         if insert_new(connection, issued_maps, **facts, **kept, sequence=wafer.sequence, created_by=caller.name):
@@ -73,13 +73,15 @@ def _issue(service: Service, caller: Caller, wafer_id: int, kind: Format) -> Waf
     return file
 
 
-def _file(state: WaferState, kind: Format) -> WaferFile:
+def _file(service: Service, state: WaferState, kind: Format) -> WaferFile:
     wafer, revision = state.record, state.revision
     if kind not in MAP_FORMATS:
         return WaferFile(wafer, kind, table_bytes(state.standing_table, kind))
     if kind not in map_formats(bool(wafer.withheld), wafer.located):
         raise ConflictError(_why_none(wafer, kind))
-    wafer_map = WaferMap.of(wafer.product, revision.results, state.shipping.cleared, revision.setup, wafer.revision)
+    outline = () if kind == "notice" else service.bundles.load(revision.model).manifest.outline
+    cleared = state.shipping.cleared
+    wafer_map = WaferMap.of(wafer.product, revision.results, cleared, revision.setup, wafer.revision, outline)
     return WaferFile(wafer, kind, map_bytes(kind, wafer_map, revision.recipe.recipe.maps, wafer.status, wafer.summary))
 
 

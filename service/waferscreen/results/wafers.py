@@ -210,7 +210,7 @@ def load_state(connection: Connection, record: WaferRecord, number: int | None =
 def wafer_record(row: Row) -> WaferRecord:
     standing = Standing.model_validate(row.standing)
     summary = WaferSummary.model_validate(row.summary | {"holds": [*standing.engineer_holds, *row.summary["holds"]]})
-    withheld = why_withheld(row.status, summary.holds, summary.advisory_only)
+    withheld = why_withheld(row.status, summary)
     if row.population.startswith(SUBLOT):
         stem = file_stem(row.lot_key, row.wf_key, row.population.removeprefix(SUBLOT))
     else:

@@ -9,6 +9,7 @@ from waferscreen.attempts.history import History
 from waferscreen.attempts.log import ORIENTATION
 from waferscreen.attempts.resemblance import Resemblance, resemblance
 from waferscreen.screening.holds import DoubtCause, Hold, listed
+from waferscreen.screening.map_frame import as_drawn
 from waferscreen.screening.recipe import Recipe
 from waferscreen_model.names import name_key
 from waferscreen_model.wafer import Mask
@@ -80,7 +81,7 @@ def _programs(history: History, recipe: Recipe) -> Iterator[tuple[DoubtCause, st
 
 def _orientation(history: History, recipe: Recipe) -> Iterator[tuple[DoubtCause, str]]:
     for field in ORIENTATION:
-        drawn = getattr(history.log.rows.setup, field) or getattr(recipe.maps, field)
+        drawn = getattr(as_drawn(history.log.rows.setup, recipe.maps), field)
         if others := {getattr(source.setup, field) for source in history.log.sources} - {drawn, None}:
             message = (
                 f"The map is drawn with {field} {drawn}, but a file says {' and '.join(sorted(others))}, so its "

@@ -101,6 +101,7 @@ def _program_changes(changes: ProgramChanges, recipe: Recipe) -> Iterator[Hold]:
             f"{new} (was {old})" for new, old in changes.renamed.items() if recipe.aliases.get(new) != old
         ],
         ("Rescaled", "approved_rescaled"): sorted(set(changes.rescaled) - set(recipe.approved_rescaled)),
+        ("Wider or missing limits on", "approved_widened"): sorted(set(changes.widened) - set(recipe.approved_widened)),
     }
     for (change, setting), tests in unapproved.items():
         if tests:

@@ -3,10 +3,10 @@
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from waferscreen.attempts.resemblance import LEAST_RESEMBLANCE
 from waferscreen.readers.options import ReadOptions
@@ -19,6 +19,9 @@ RuleName = Literal["dynamic_pat", "static_pat", "nnr", "gdbn", "zpat"]
 Side = Literal["up", "right", "down", "left"]
 # SINF takes codes up to 0x0A for good dies, whatever BCEQU says, and tester fail bins often lie in that range.
 BadBin = Annotated[int, Field(ge=0x0B, le=0xF0)]
+GoodBin = Annotated[int, Field(ge=0x00, le=0x0A)]
+_Coordinate = Annotated[int, Field(gt=-(2**31), lt=2**31)]
+_Pair = tuple[_Coordinate, _Coordinate]
 _Sigmas = Annotated[float, Field(gt=0, le=1000)]
 _Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -61,21 +64,35 @@ class TestRule(StrictRecord):
 
 
 class MapStyle(StrictRecord):
-    """The codes on a product's ink maps, and how its wafers lie where their files do not say."""
+    """The codes on a product's ink maps, their grid, and how its wafers lie where their files do not say."""
 
-    good_bin: int = Field(0x01, ge=0x00, le=0x0A, description="Dies that ship.")
+    good_bin: GoodBin = Field(0x01, description="Dies that ship.")
+    pass_bins: dict[int, GoodBin] = Field({}, description="A code for a tester's hard bin, in place of good_bin.")
     screen_bin: BadBin = Field(0xE0, description="Screened dies.")
     unscored_bin: BadBin = Field(0xE1, description="Dies with too few results to be scored.")
     scrap_bin: BadBin = Field(0xE2, description="Dies that passed and were scrapped.")
     fail_bin: BadBin = Field(0xF0, description="Dies that the tester failed.")
     fail_bins: dict[int, BadBin] = Field({}, description="A code for a tester's hard bin, in place of fail_bin.")
-    flat: Side = "down"
-    x_grows: Literal["left", "right"] = "right"
-    y_grows: Literal["up", "down"] = "down"
+    flat: Side | None = None
+    x_grows: Literal["left", "right"] | None = None
+    y_grows: Literal["up", "down"] | None = None
+    x_range: _Pair | None = Field(None, description="The grid's lowest and highest die_x. Unset: as in training.")
+    y_range: _Pair | None = Field(None, description="The grid's lowest and highest die_y.")
+    reference_die: _Pair | None = Field(None, description="Its die_x and die_y. Unset: the leftmost of the top row.")
+
+    @model_validator(mode="after")
+    def _grid_is_whole(self) -> Self:
+        if (self.x_range or self.y_range) and not (self.x_range and self.y_range and self.reference_die):
+            raise ValueError("a grid needs all of x_range, y_range and reference_die")
+        return self
+
+    @property
+    def good_codes(self) -> list[int]:
+        return sorted({self.good_bin, *self.pass_bins.values()})
 
     def describe(self, code: int) -> str:
-        names = {self.good_bin: "Good", self.screen_bin: "Screened", self.unscored_bin: "Unscored"}
-        return ({self.scrap_bin: "Scrapped"} | names).get(code, "Tester fail")
+        names = {self.scrap_bin: "Scrapped", self.screen_bin: "Screened", self.unscored_bin: "Unscored"}
+        return "Good" if code in self.good_codes else names.get(code, "Tester fail")
 
 
 class Recipe(StrictRecord):
@@ -91,6 +108,7 @@ class Recipe(StrictRecord):
     aliases: dict[str, str] = Field({}, description="A wafer's name for a test, to the model's. Approves the rename.")
     approved_dropped: tuple[str, ...] = Field((), description="The model's tests that a wafer may lack.")
     approved_rescaled: tuple[str, ...] = Field((), description="The model's tests that may come in another unit.")
+    approved_widened: tuple[str, ...] = Field((), description="The model's tests whose limits may be wider.")
     maps: MapStyle = MapStyle()
     good_bins: tuple[int, ...] = Field((1,), min_length=1, description="For files that have bins and no verdicts.")
     unique_part_ids: bool | None = Field(

@@ -23,6 +23,7 @@ class WaferSummary(Record):
     sublot: str = ""
     status: Literal["ok", "hold"]
     holds: list[Hold]
+    unmappable: list[str] = Field([], description="What an ink map would have to guess, so that none is issued.")
     dies: int
     passed: int
     screened: int
@@ -55,4 +56,6 @@ class WaferSummary(Record):
         shares = dict.fromkeys(("screen_rate", "input_drift", "score_drift"))
         tallies = {name: dict.fromkeys(getattr(self, name), 0) for name in ("loss", "flagged")}
         lists = {"holds": [], "sites": [], "top_tests": {}, "drifted_tests": {}, "changes": ProgramChanges()}
-        return self.model_copy(update={"status": "ok", "site_imbalance": 0, **counts, **shares, **tallies, **lists})
+        return self.model_copy(
+            update={"status": "ok", "site_imbalance": 0, "unmappable": [], **counts, **shares, **tallies, **lists}
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from waferscreen.screening.holds import Hold
+from waferscreen.screening.map_frame import why_unmappable
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.summary import SiteSummary, WaferSummary
 from waferscreen_model.bundle.manifest import Manifest
@@ -121,6 +122,7 @@ class WaferResult:
             sublot=self.dies.sublot,
             status=self.status,
             holds=list(self.holds),
+            unmappable=why_unmappable(self.dies, self.recipe.maps, self.manifest.outline),
             dies=len(self.dies),
             passed=counts[Decision.PASS],
             screened=counts[Decision.SCREEN],

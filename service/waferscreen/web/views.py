@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from waferscreen.results.explaining import DieExplanation
 from waferscreen.results.wafers import WaferState
+from waferscreen.screening.map_frame import as_drawn
 
 _TESTS_SHOWN = 10
 
@@ -26,11 +27,12 @@ class Reading:
 def orientation(state: WaferState) -> dict[str, Any]:
     """How the wafer lay on the prober. The recipe fills in what its file does not say, as it does for ink maps."""
     setup, style = state.revision.setup, state.revision.recipe.recipe.maps
+    drawn = as_drawn(setup, style)
     return {
-        "flat": setup.flat or style.flat,
-        "flat_assumed": setup.flat is None,
-        "x_grows": setup.x_grows or style.x_grows,
-        "y_grows": setup.y_grows or style.y_grows,
+        "flat": drawn.flat,
+        "flat_from": "" if setup.flat else " (by recipe)" if style.flat else " (assumed)",
+        "x_grows": drawn.x_grows,
+        "y_grows": drawn.y_grows,
         "aspect": setup.die_height_mm / setup.die_width_mm if setup.die_height_mm and setup.die_width_mm else None,
     }
 

@@ -82,7 +82,7 @@ def watch(floor, folder, rounds):
 
 @pytest.fixture
 def recipe(fab):
-    return {"aliases": aliases(fab)}
+    return {"aliases": aliases(fab), "maps": {"flat": "down", "x_grows": "right", "y_grows": "down"}}
 
 
 @pytest.fixture

@@ -154,7 +154,8 @@ def test_maps_that_do_not_line_up_are_held_and_a_release_ships_nothing(line, com
     assert told in line.holds(hot)["earlier_misfit"]
     assert not shipped(commands.score(second, cold, moved)) and told in commands.said
     line.floor.dispose(hot, "release")
-    assert not line.good_on_map(hot)
+    assert not shipped(line.dies(hot))
+    assert line.floor.get(hot)["summary"]["unmappable"] if "shifted" in told else not line.good_on_map(hot)
 
     line.withdraw(hot)
 

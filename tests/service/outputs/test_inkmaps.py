@@ -11,7 +11,8 @@ from waferscreen.outputs.inkmaps import WaferMap, e142, sinf
 from waferscreen.outputs.picture import COLOURS, png
 from waferscreen.screening.recipe import MapStyle
 from waferscreen_model.errors import InputError, LimitError
-from waferscreen_model.wafer import ABSENT, Setup
+from waferscreen_model.outline import including
+from waferscreen_model.wafer import ABSENT, Setup, Wafer
 
 # As seen on the prober: no turn or mirror of it looks the same.
 SEEN = ["__ 01 E0", "01 F0 __", "E1 01 __", "E2 __ __"]
@@ -29,7 +30,9 @@ def wafer_map(flat="down", x_grows="right", y_grows="down"):
     x, y, codes = map(np.array, zip(*cells, strict=True))
     decisions, ships = map(np.array, zip(*(DIES[code] for code in codes), strict=True))
     x, y = (x - 1 if x_grows == "right" else 7 - x), (y - 9 if y_grows == "down" else 1 - y)
-    setup = Setup("CHIP", flat=flat, x_grows=x_grows, y_grows=y_grows, die_width_mm=2.5, die_height_mm=3)
+    setup = Setup(
+        "CHIP", flat=flat, x_grows=x_grows, y_grows=y_grows, die_width_mm=2.5, die_height_mm=3, wafer_diameter_mm=200
+    )
     return WaferMap("demo", "L1", "07", x, y, ships, decisions, np.where(codes == "F0", 5, 1), setup, revision=3)
 
 
@@ -78,16 +81,68 @@ def test_released_dies_are_good_but_a_tester_fail_never_is():
 
 
 def test_style_sets_the_codes_and_the_axes_that_the_file_leaves_out():
-    rows = sinf_rows(
-        replace(wafer_map(), setup=Setup()), good_bin=0, screen_bin=0x20, fail_bins={5: 0x15}, y_grows="up"
-    )
+    codes = {"good_bin": 0, "screen_bin": 0x20, "fail_bins": {5: 0x15}}
+    rows = sinf_rows(replace(wafer_map(), setup=Setup(flat="up")), **codes, x_grows="right", y_grows="up")
     assert rows == ["E2 __ __", "E1 00 __", "00 15 __", "__ 00 20"]
 
 
-@pytest.mark.parametrize("style", [{"screen_bin": 10}, {"fail_bins": {2: 2}}, {"good_bin": 11}, {"fail_bin": 255}])
+@pytest.mark.parametrize(
+    "style", [{"screen_bin": 10}, {"fail_bins": {2: 2}}, {"good_bin": 11}, {"fail_bin": 255}, {"pass_bins": {2: 11}}]
+)
 def test_code_that_a_prober_would_misread_is_refused(style):
     with pytest.raises(pydantic.ValidationError):
         MapStyle(**style)
+
+
+@pytest.mark.parametrize("side", ["flat", "x_grows", "y_grows"])
+def test_an_unknown_side_gives_a_picture_and_no_ink_map(side):
+    wafer = wafer_map(**{side: None})
+    assert png(wafer).startswith(b"\x89PNG")
+    for write in (sinf, e142):
+        with pytest.raises(InputError, match=f"maps.{side}"):
+            write(wafer)
+
+
+def test_pass_bins_keep_their_grades_but_never_make_a_bad_die_good():
+    wafer = replace(wafer_map(), hard_bin=np.array([2, 2, 1, 2, 2, 1, 2]))
+    style = MapStyle(pass_bins={2: 0x02})
+    assert sinf_rows(wafer, pass_bins={2: 0x02}) == ["__ 02 E0", *SEEN[1:]] and b"BCEQU:01 02\n" in sinf(wafer, style)
+    document = ElementTree.fromstring(e142(wafer, style))
+    assert [each.get("BinCode") for each in document.findall(".//{*}BinDefinition[@Pick='true']")] == ["01", "02"]
+    assert document.findtext(".//{*}GoodDevices") == "3"
+
+
+def test_e142_names_the_product_and_the_wafers_size():
+    document = ElementTree.fromstring(e142(wafer_map()))
+    assert document.findtext(".//{*}Layout[@LayoutId='grid']/{*}ProductId") == "CHIP"
+    assert document.find(".//{*}Layout[@LayoutId='wafer']/{*}DeviceSize").attrib == {"X": "200", "Y": "200"}
+
+
+def only_dies(wafer, rows):
+    names = ("die_x", "die_y", "ships", "decision", "hard_bin")
+    return replace(wafer, **{name: getattr(wafer, name)[rows] for name in names})
+
+
+@pytest.mark.parametrize(("x_grows", "y_grows"), [("right", "down"), ("left", "up")])
+def test_partly_probed_wafer_keeps_the_grid_and_reference_die_of_training(x_grows, y_grows):
+    whole = wafer_map("down", x_grows, y_grows)
+    outline = including((), Wafer.of(np.empty((7, 0)), (), die_x=whole.die_x, die_y=whole.die_y))
+    part = replace(only_dies(whole, [3, 5]), outline=outline)
+    assert sinf(part).split(b"RowData")[0] == sinf(whole).split(b"RowData")[0]
+    assert sinf_rows(part) == ["__ @@ @@", "@@ F0 __", "@@ 01 __", "@@ __ __"]
+    document = ElementTree.fromstring(e142(part))
+    assert document.find(".//{*}Coordinates").attrib == {"X": "1", "Y": "0"}
+    assert document.find(".//{*}BinDefinition[@BinCode='FE']").get("Pick") == "false"
+    assert document.findtext(".//{*}BinCode") == "FFFEFE"
+
+
+def test_recipe_gives_the_grid_in_place_of_training():
+    part = replace(only_dies(wafer_map(), [3, 5]), outline=((40, 40, 50),))
+    style = {"x_range": (-1, 1), "y_range": (-9, -6), "reference_die": (-1, -8)}
+    assert sinf_rows(part, **style) == ["__ __ __", "@@ F0 __", "__ 01 __", "__ __ __"]
+    assert b"REFPX:1\nREFPY:2\n" in sinf(part, MapStyle(**style))
+    with pytest.raises(pydantic.ValidationError, match="reference_die"):
+        MapStyle(x_range=(0, 1), y_range=(0, 1))
 
 
 def test_position_shared_by_two_dies_is_good_only_if_both_ship():

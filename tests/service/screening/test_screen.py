@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tests.quick import train_quickly
+from waferscreen.attempts.history import History
+from waferscreen.attempts.log import AttemptLog, joined
 from waferscreen.readers.reading import read
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import RESULT_SCHEMA, result_table
@@ -13,6 +15,7 @@ from waferscreen_model.errors import InputError
 from waferscreen_model.rules.flags import Rule
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
+from waferscreen_model.wafer import Spec
 
 ALL_RULES = Recipe(binding=["dynamic_pat", "static_pat", "nnr", "gdbn", "zpat"])
 
@@ -178,3 +181,27 @@ def test_either_result_of_a_test_that_one_die_repeats_is_judged(model, wafer, re
     repeated.values[row, (first, -1)[reading]] += 60 * np.nanstd(wafer.values[wafer.passed, first])
     result = screen(model, Recipe(), repeated)
     assert (result.decision[row], result.top_tests[row, 0], result.holds) == (Decision.SCREEN, 0, ())
+
+
+def with_limits(wafer, test, **limits):
+    return replace(wafer, specs={**wafer.specs, test: replace(wafer.specs[test], **limits)})
+
+
+def test_wider_limits_hold_a_wafer_until_the_recipe_approves(model, wafer):
+    test = next(test for test in model.tests if wafer.specs[test].low < wafer.specs[test].high)
+    low, high = wafer.specs[test].low, wafer.specs[test].high
+    for wider in (with_limits(wafer, test, high=2 * high - low), with_limits(wafer, test, low=np.nan)):
+        result = screen(model, Recipe(), wider)
+        assert result.summary.changes.widened == (test,) and "approved_widened" in result.holds[0].message
+        assert causes(model, wider, approved_widened=[test]) == []
+    reprobed = joined([AttemptLog.of(wider), AttemptLog.of(wafer.take(np.arange(1)))])
+    assert causes(model, History.of(reprobed).latest) == ["program_change"]
+    assert causes(model, with_limits(wafer, test, high=high - (high - low) / 100)) == []
+    assert causes(model, with_limits(wafer, test, high=float(np.float32(high)), low=float(np.float32(low)))) == []
+    assert causes(model, replace(wafer, specs={test: Spec(spec.unit) for test, spec in wafer.specs.items()})) == []
+
+
+def test_a_new_program_revision_is_recorded_and_holds_nothing(model, wafer):
+    revised = screen(model, Recipe(), replace(wafer, setup=replace(wafer.setup, revision="B")))
+    assert (revised.summary.changes.program, revised.holds) == ("SIM_PROBE B", ())
+    assert screen(model, Recipe(), wafer).summary.changes.program == ""

@@ -87,10 +87,10 @@ export function drawMap(chart, grid, {values, ...colouring}, describe, open) {
   return draw(chart, traces, layout, {hover: point => describe(grid.rowAt(point)), click, doubleclick});
 }
 
-function flatMark({flat, flat_assumed}) {
+function flatMark({flat, flat_from}) {
   const [x, y] = OUTWARD[flat];
   return {
-    text: `${flat === "down" ? "▲" : "▼"} flat${flat_assumed ? " (by recipe)" : ""}`, textangle: 90 * x, showarrow: false,
+    text: `${flat === "down" ? "▲" : "▼"} flat${flat_from}`, textangle: 90 * x, showarrow: false,
     xref: "x domain", yref: "y domain", x: 0.5 + x / 2, y: 0.5 - y / 2, xanchor: "center", yanchor: "middle",
     xshift: 10 * x, yshift: -10 * y, font: {color: colour("ink")},
   };
