@@ -10,16 +10,20 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 # Everything but "no NaN" and "no infinity": NaN marks a missing result.
 _REORDER = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile to machine code that is cached on disk and runs without the GIL, so wafers can share the cores."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    """Compile to machine code that is cached on disk and runs without the GIL, so wafers can share the cores.
+
+    Write plain loops: a slice assignment or an array expression adds up to three seconds to the first start.
+    """
+    return cast(_Function, numba.njit(**_OPTIONS)(function))
 
 
 def vector_kernel(function: _Function) -> _Function:
     """Like `kernel`, but sums may be reordered so that they use SIMD."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_REORDER)(function))
+    return cast(_Function, numba.njit(**_OPTIONS, fastmath=_REORDER)(function))
 
 
 @vector_kernel

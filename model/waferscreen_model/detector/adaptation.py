@@ -115,9 +115,9 @@ def _widen_tails(rows: Floats, widening: Floats, limits: Floats, tests: Mask, un
 @vector_kernel
 def forgive_steps(rows: Floats, free: Floats, limits: Floats) -> None:
     """Values nearer zero than their row's `free` are cut off at its limit."""
-    for test in np.flatnonzero(free > limits):
+    for test in range(len(rows)):
         row, zone, limit = rows[test], free[test], limits[test]
-        for die in range(len(row)):
+        for die in range(len(row) if zone > limit else 0):
             value = row[die]
             cut = limit if value > limit else (-limit if value < -limit else value)
             row[die] = cut if abs(value) < zone else value
@@ -174,13 +174,16 @@ def _rescale(
         row, gaps, limit = residuals[test], missing[test], limits[test]
         _predictions(sigmas[test], row, noise[test], basis, coefficients[test], line, level)
         _level_noise(row, level, gaps, trusted, limit)
-        residual_widening[test] = _widening(row, dies - np.count_nonzero(gaps), limit)
+        present = dies
+        for die in range(dies):
+            present -= gaps[die]
+        residual_widening[test] = _widening(row, present, limit)
         gain = np.float32(1) / residual_widening[test]
         for die in range(dies):
             row[die] *= inflation[die] * gain
         marginal_widening[test] = _widening(marginals[test], dies, np.float32(_NORMAL_LIMIT))
-        if marginal_widening[test] > 1:
-            marginals[test] /= marginal_widening[test]
+        for die in range(dies if marginal_widening[test] > 1 else 0):
+            marginals[test, die] /= marginal_widening[test]
     return residual_widening, marginal_widening
 
 

@@ -140,4 +140,6 @@ def _pool(
             capped = current[die] if current[die] < most_in_group else most_in_group
             share = capped * capped / (capped + np.float32(_HALF_WEIGHT_RARITY)) - np.float32(_HEALTHY_SHARE)
             shares[die] += np.float32(0) if gaps[die] else share * weight
-    return worst, (total / np.maximum(count, np.float32(1))).astype(np.float32), by_group
+    for die in range(dies):
+        total[die] /= max(count[die], np.float32(1))
+    return worst, total, by_group

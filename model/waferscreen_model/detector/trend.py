@@ -128,18 +128,25 @@ def subtract_fit(row: Floats, pull: Floats, basis: Floats, projector: Floats, to
             on_c += c[die] * pull[die]
             on_d += d[die] * pull[die]
         fitted[term], fitted[second], fitted[third], fitted[fourth] = on_a, on_b, on_c, on_d
-    add_terms(row, -fitted, basis)
-    total += fitted
-    return float(np.abs(fitted).max())
+    largest = np.float32(0)
+    for term in range(len(basis)):
+        total[term] += fitted[term]
+        largest, fitted[term] = max(largest, abs(fitted[term])), -fitted[term]
+    add_terms(row, fitted, basis)
+    return float(largest)
 
 
 @vector_kernel
 def add_terms(row: Floats, coefficients: Floats, basis: Floats) -> None:
     """Adds the first terms of the basis, one for each coefficient."""
-    weights, last = np.zeros(len(coefficients) + 3, np.float32), len(coefficients) - 1
-    weights[: last + 1] = coefficients
+    last = len(coefficients) - 1
     for term in range(0, len(coefficients), 4):
         a, b, c, d = basis[term], basis[min(term + 1, last)], basis[min(term + 2, last)], basis[min(term + 3, last)]
-        of_a, of_b, of_c, of_d = weights[term], weights[term + 1], weights[term + 2], weights[term + 3]
+        of_a, of_b, of_c, of_d = (
+            coefficients[term],
+            coefficients[term + 1] if term + 1 <= last else np.float32(0),
+            coefficients[term + 2] if term + 2 <= last else np.float32(0),
+            coefficients[term + 3] if term + 3 <= last else np.float32(0),
+        )
         for die in range(len(row)):
             row[die] += of_a * a[die] + of_b * b[die] + of_c * c[die] + of_d * d[die]

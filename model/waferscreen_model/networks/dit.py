@@ -12,6 +12,14 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
+def _normalized(tokens: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    """adaLN. Where all dies share a timestep, as in scoring, the norm scales and shifts in the same pass."""
+    width = (len(gamma[0, 0]),)
+    if len(gamma) == 1:
+        return nn.functional.layer_norm(tokens, width, 1 + gamma[0, 0], beta[0, 0])
+    return nn.functional.layer_norm(tokens, width) * (1 + gamma) + beta
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, tokens: int) -> None:
         super().__init__()
@@ -29,14 +37,13 @@ class Attention(nn.Module):
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, tokens: int) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.attention = Attention(width, heads, tokens)
         self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
     def forward(self, tokens: Tensor, modulation: Tensor) -> Tensor:
         alpha1, gamma1, beta1, alpha2, gamma2, beta2 = modulation.unbind()
-        tokens = tokens + alpha1 * self.attention(self.norm(tokens) * (1 + gamma1) + beta1)
-        return torch.add(tokens, alpha2 * self.feed_forward(self.norm(tokens) * (1 + gamma2) + beta2))
+        tokens = tokens + alpha1 * self.attention(_normalized(tokens, gamma1, beta1))
+        return torch.add(tokens, alpha2 * self.feed_forward(_normalized(tokens, gamma2, beta2)))
 
 
 class DiT1D(nn.Module):
@@ -56,7 +63,6 @@ class DiT1D(nn.Module):
         self.timestep = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
         self.modulation = _zeroed(nn.Linear(width, (6 * depth + 2) * width))
         self.blocks = nn.ModuleList(Block(width, heads, length // patch) for _ in range(depth))
-        self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.final = _zeroed(nn.Linear(width, patch * channels))
 
     def condition(self, timesteps: Tensor) -> Tensor:
@@ -69,5 +75,5 @@ class DiT1D(nn.Module):
         tokens = self.patch_embedding(cut) + self.positions  # (dies, patches, width)
         for index, block in enumerate(self.blocks):
             tokens = block(tokens, condition[6 * index : 6 * index + 6])
-        patches: Tensor = self.final(self.norm(tokens) * (1 + condition[-2]) + condition[-1])
+        patches: Tensor = self.final(_normalized(tokens, condition[-2], condition[-1]))
         return patches.reshape(-1, *self.patches).permute(0, 3, 1, 2).flatten(2)

@@ -76,9 +76,9 @@ def scoring_order(wafer: Wafer, chosen: Mask) -> Indices:
 @vector_kernel
 def count_gaps(results: Floats, tests: Mask) -> Ints:
     gaps = np.zeros(results.shape[1], np.int32)
-    for test in np.flatnonzero(tests):
+    for test in range(len(results)):
         row = results[test]
-        for die in range(len(row)):
+        for die in range(len(row) if tests[test] else 0):
             gaps[die] += row[die] != row[die]
     return gaps
 

@@ -3,16 +3,19 @@
 import importlib
 import pkgutil
 import sys
+from collections.abc import Callable
 
 import typer
 
 from waferscreen import cli
+from waferscreen.cli.process import prepare_process
 from waferscreen_model.errors import WaferscreenError
 
 
-def build_app() -> typer.Typer:
+def build_app(before_command: Callable[[], None] | None = None) -> typer.Typer:
     app = typer.Typer(
         help="Screen out dies that pass every test but are unlike healthy silicon.",
+        callback=before_command,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -26,6 +29,6 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     try:
-        build_app()(prog_name="waferscreen")
+        build_app(prepare_process)(prog_name="waferscreen")
     except (WaferscreenError, OSError) as error:
         sys.exit(f"waferscreen: {error}")

@@ -1,7 +1,9 @@
 """Writes each die's current result."""
 
 import io
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from waferscreen.screening.shipping import WITHDRAWN
 from waferscreen.store import tables
 from waferscreen_model.wafer import Mask
 
-_ROWS_PER_UPDATE = 5000
+_ROWS_PER_UPDATE, _ROWS_PER_INSERT = 5000, 200
 
 
 def replace_dies(connection: sa.Connection, wafer_id: int, product: str, at: datetime, results: pa.Table) -> None:
@@ -30,8 +32,11 @@ def replace_dies(connection: sa.Connection, wafer_id: int, product: str, at: dat
         dies = {name: column.filter(standing) for name, column in dies.items()}
     for table, columns in ((tables.dies, dies), (tables.die_tests, _ranked_tests(results))):
         connection.execute(table.delete().where(table.c.wafer_id == wafer_id))
-        count = len(columns["die_row"])
-        _copy(connection, table, pa.table({**columns, **{name: pa.repeat(one, count) for name, one in shared.items()}}))
+        rows = pa.table({name: column for name, column in columns.items() if column.null_count < len(column)})
+        if len(rows):
+            insert = _insert_many if connection.dialect.name == "sqlite" else _copy
+            target = f"{table.name} ({', '.join([*shared, *rows.column_names])})"
+            insert(connection.connection.driver_connection, target, list(shared.values()), rows)
 
 
 def update_ships(connection: sa.Connection, wafer_id: int, before: Mask, after: Mask) -> None:
@@ -54,14 +59,19 @@ def _time_text(connection: sa.Connection, at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}" + ("" if connection.dialect.name == "sqlite" else "+00")
 
 
-def _copy(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
-    target = f"{table.name} ({', '.join(rows.column_names)})"
-    driver: Any = connection.connection.driver_connection
-    if connection.dialect.name == "sqlite":
-        values = zip(*(column.to_pylist() for column in rows.columns), strict=True)
-        driver.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * rows.num_columns)})", values)
-        return
-    text = io.BytesIO()
-    pyarrow.csv.write_csv(rows, text, pyarrow.csv.WriteOptions(include_header=False))
-    with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
+def _insert_many(sqlite: Any, target: str, shared: Sequence[object], rows: pa.Table) -> None:
+    """Twice as fast as `executemany`. SQLite stores NaN as NULL, and binds a number faster than a bool or None."""
+    columns = (column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column for column in rows.columns)
+    cells = list(chain.from_iterable(zip(*(column.to_numpy().tolist() for column in columns), strict=True)))
+    width = rows.num_columns
+    for start in range(0, len(cells), _ROWS_PER_INSERT * width):
+        some = cells[start : start + _ROWS_PER_INSERT * width]
+        values = ",".join([f"({','.join('?' * width)})"] * (len(some) // width))
+        sqlite.execute(f"INSERT INTO {target} SELECT {'?, ' * len(shared)}* FROM (VALUES {values})", [*shared, *some])
+
+
+def _copy(postgres: Any, target: str, shared: Sequence[object], rows: pa.Table) -> None:
+    columns, text = [*(pa.repeat(one, len(rows)) for one in shared), *rows.columns], io.BytesIO()
+    pyarrow.csv.write_csv(pa.table(columns, [""] * len(columns)), text, pyarrow.csv.WriteOptions(include_header=False))
+    with postgres.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
         copy.write(text.getbuffer())

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -103,3 +105,14 @@ def test_wrong_options_name_the_cause_and_write_nothing(score, tmp_path, options
     with pytest.raises(InputError, match=cause):
         score(*options)
     assert [path.name for path in tmp_path.iterdir()] == ["lot.parquet"]
+
+
+def test_the_command_and_the_service_start_without_pandas_or_torch(bundle, lot, tmp_path):
+    write_die_table(lot.wafers, tmp_path / "lot.parquet")
+    arguments = ["score", tmp_path / "lot.parquet", "--model", bundle, "--out", tmp_path / "out.csv"]
+    script = (
+        "import atexit, sys; from waferscreen.cli.main import main; import waferscreen.server.run;"
+        "atexit.register(lambda: print({'pandas', 'torch'} & set(sys.modules))); main()"
+    )
+    printed = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+    assert printed.stdout.endswith("out.csv.\nset()\n")
