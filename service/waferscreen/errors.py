@@ -1,9 +1,10 @@
 """What can go wrong in the service, beyond bad input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from waferscreen_model.errors import WaferscreenError
+from waferscreen_model.errors import InputError, WaferscreenError
 
 _MAX_FAULTS_NAMED = 5
 # By the start of pydantic's name for the fault. The first that fits is taken.
@@ -68,3 +69,14 @@ def _sentence(fault: Mapping[str, Any]) -> str:
     place = list(map(str, fault["loc"]))
     place = place[1:] if place[1:] and place[0] in ("body", "query", "path") and "JSON" not in wording else place
     return f"`{'.'.join(place)}` {wording.format_map(fault.get('ctx', {}))}."
+
+
+@contextmanager
+def train_extra() -> Iterator[None]:
+    """Around imports that a serving install lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'This needs {error.name}. Install waferscreen with its train extra, as with `pip install ".[train]"`.'
+        ) from error

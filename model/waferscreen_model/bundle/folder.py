@@ -26,6 +26,7 @@ class Bundle:
 
     manifest: Manifest
     files: Mapping[str, bytes]
+    stored_manifest: bytes
 
     def arrays(self) -> Mapping[str, Arrays]:
         """By the stem of their file."""
@@ -37,7 +38,8 @@ def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     """Fill in the manifest's checksums and version. The arrays among `files` are in today's format."""
     checksums = {name: _sha256(files[name]) for name in sorted(files)}
     sealed = manifest.model_copy(update={"checksums": checksums, "format_version": FORMAT_VERSION})
-    return Bundle(sealed.model_copy(update={"version": _version(sealed)}), files)
+    sealed = sealed.model_copy(update={"version": _version(sealed)})
+    return Bundle(sealed, files, sealed.model_dump_json(indent=1).encode())
 
 
 def check_destination(folder: Path) -> None:
@@ -52,7 +54,7 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
     check_destination(folder)
     folder.mkdir(parents=True, exist_ok=True)
     earlier = {path.name for path in folder.iterdir()}
-    files = {**bundle.files, MANIFEST: bundle.manifest.model_dump_json(indent=1).encode()}
+    files = {**bundle.files, MANIFEST: bundle.stored_manifest}
     staging = Path(tempfile.mkdtemp(dir=folder, prefix=".partial-"))
     try:
         for name, content in files.items():
@@ -73,7 +75,7 @@ def read_bundle(folder: Path) -> Bundle:
         files[name] = (folder / name).read_bytes()
         if _sha256(files[name]) != checksum:
             raise BundleError(f"The model is damaged: {name} does not match its checksum.")
-    return Bundle(manifest, files)
+    return Bundle(manifest, files, (folder / MANIFEST).read_bytes())
 
 
 def _read_manifest(folder: Path) -> Manifest:

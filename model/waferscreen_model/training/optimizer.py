@@ -1,5 +1,6 @@
 """Trains a torch module and runs it, on the CPU or on CUDA."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,7 +25,9 @@ class Hardware:
     def choose(cls, device: str, progress: bool) -> "Hardware":
         if device == "cuda" and not torch.cuda.is_available():
             raise InputError("--device cuda was asked for, but torch finds no CUDA device; use --device auto or cpu.")
-        return cls(torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"), progress)
+        chosen = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+        # Progress bars are for a terminal or a notebook, and would flood a log.
+        return cls(chosen, progress and (sys.stderr.isatty() or "ipykernel" in sys.modules))
 
 
 def optimize(
@@ -43,7 +46,7 @@ def optimize(
     mixed = device.type == "cuda"
     scaler = torch.amp.GradScaler(device.type, enabled=mixed)
     batches, losses = _batches(len(data[0]), schedule), []
-    for step in tqdm(range(steps), desc=f"Training the {name}", unit="step", disable=not hardware.progress):
+    for step in tqdm(range(steps), f"Training the {name}", leave=False, unit="step", disable=not hardware.progress):
         if schedule.anneal:
             optimizer.param_groups[0]["lr"] = schedule.learning_rate * min((step + 1) / 30, 1, 2 - 2 * step / steps)
         batch = next(batches).to(device)

@@ -89,7 +89,7 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
     sample.wafers.clear()
     programs, folds = program_names(data.tests, options.tests.programs), _plan(data, variant, target_yield, rng)
     check_variation(data)
-    if options.progress:
+    if hardware.progress:
         print(f"Learning {len(data.tests):,} tests from {data.dies:,} dies on {hardware.device}", file=sys.stderr)
     with _reproducibly(options.seed, variant.threads):
         fit = variant.fit(data, Groups.of(programs, data.contact), folds, preset, hardware)
@@ -161,10 +161,10 @@ def _plan(data: Dataset, variant: _Variant, target_yield: float, rng: np.random.
 @contextmanager
 def _reproducibly(seed: int, threads: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.manual_seed(seed)
     torch.set_num_threads(threads or before)
     try:
-        with one_blas_thread:
+        with one_blas_thread, torch.random.fork_rng(range(torch.cuda.device_count())):
+            torch.manual_seed(seed)
             yield
     finally:
         torch.set_num_threads(before)

@@ -29,6 +29,8 @@ class History:
     """By die: the doubts of `Ordering`."""
     id_code: Indices
     """By die: equal for dies that have the same ids."""
+    die_of_row: Indices
+    """By row of the log."""
 
     @classmethod
     def of(cls, log: AttemptLog, unique_part_ids: bool = False, time_zone: str | None = None) -> Self:
@@ -36,15 +38,17 @@ class History:
         codes, firsts = id_codes(rows, unique_part_ids)
         comparable = rows.located | (rows.part_id != "") if len(firsts) < len(rows) else np.zeros(len(rows), np.bool_)
         if not (comparable.any() or rows.retests_back.any()):  # no retests, as is usual
-            return cls(log, own, own, np.ones_like(own), comparable, comparable, codes)
+            return cls(log, own, own, np.ones_like(own), comparable, comparable, codes, own)
         known = identified(rows, unique_part_ids)
         repeats = find_repeats(log, np.where(comparable, codes, -1).astype(np.intp), known)
         distinct = np.flatnonzero(repeats.original == own)
-        die = die_of_rows(rows, np.where(known, firsts[codes], repeats.original))[distinct]
+        die_of_row = die_of_rows(rows, np.where(known, firsts[codes], repeats.original))
+        die = die_of_row[distinct]
         ordering = put_in_order(rows.without_results().take(distinct), die, time_zone)
         chosen, counts = distinct[ordering.order], np.bincount(die)
         id_code = codes[chosen[np.cumsum(counts) - 1]]
-        return cls(log, chosen, repeats.fullest[chosen], counts, ordering.disputed, ordering.unzoned, id_code)
+        doubts = ordering.disputed, ordering.unzoned
+        return cls(log, chosen, repeats.fullest[chosen], counts, *doubts, id_code, die_of_row)
 
     @cached_property
     def last(self) -> Indices:

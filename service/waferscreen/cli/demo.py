@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from waferscreen.cli.train import train_extra
+from waferscreen.errors import train_extra
 
 commands = typer.Typer()
 

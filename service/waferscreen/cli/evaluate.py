@@ -1,13 +1,13 @@
 """`waferscreen evaluate`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
-from waferscreen.cli.train import Failures, Seed, read_failures, train_extra
+from waferscreen.cli.train import Failures, Seed, read_failures
+from waferscreen.errors import train_extra
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def evaluate(
 
     stakes = Stakes.given(die_cost, escape_cost, defect_ppm)
     confirmed = read_failures(failures, column) if failures else None
-    options = EvaluationOptions(confirmed, plant, tuple(yields or ()), stakes, seed, progress=sys.stderr.isatty())
+    options = EvaluationOptions(confirmed, plant, tuple(yields or ()), stakes, seed, progress=True)
     loaded = Model.load(model)
     assessment = assess(loaded, read(files, read_options(column, good_bin, unique_part_ids, decimal)), options)
     with replacing(out) as stream:

@@ -7,7 +7,7 @@ import typer
 
 from waferscreen.cli.history import Last, Lots, Since, Until, lot_choice
 from waferscreen.cli.local import local_service
-from waferscreen.cli.train import train_extra
+from waferscreen.errors import train_extra
 
 if TYPE_CHECKING:
     from waferscreen.access.callers import Caller

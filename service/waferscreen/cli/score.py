@@ -13,11 +13,9 @@ from waferscreen.cli.inputs import After, Columns, Decimal, Files, GoodBins, Uni
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
-    from waferscreen.attempts.history import History
     from waferscreen.readers.options import ReadOptions
     from waferscreen.screening.earlier_files import EarlierFiles
     from waferscreen.screening.recipe import Recipe
-    from waferscreen.screening.wafer_result import WaferResult
 
 commands = typer.Typer()
 
@@ -69,7 +67,6 @@ def score(
     from waferscreen.outputs.tables import table_kind, write_table
     from waferscreen.readers.reading import Reading
     from waferscreen.screening.result_table import result_table
-    from waferscreen.screening.retests import screen_history
     from waferscreen.screening.screen import close_lots
     from waferscreen_model.parallel import in_parallel
     from waferscreen_model.scoring.model import Model
@@ -87,11 +84,7 @@ def score(
     earlier.check(loaded)
     reading = Reading(files, options(choices))
     wafers = reading.wafers()
-
-    def screen(history: "History") -> "WaferResult":
-        return screen_history(loaded, choices, history, insertions=earlier.of(history.latest, joined_with))
-
-    results = list(in_parallel(screen, map(reading.history, wafers)))
+    results = list(in_parallel(partial(earlier.screen, loaded), map(reading.history, wafers)))
     if whole_lots:
         results = close_lots(results)
     if explain:

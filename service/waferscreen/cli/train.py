@@ -1,7 +1,5 @@
 """`waferscreen train`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
-from waferscreen_model.errors import InputError
+from waferscreen.errors import train_extra
 
 if TYPE_CHECKING:
     from waferscreen_model.bundle.manifest import Manifest
@@ -60,15 +58,6 @@ def train(
         product, preset, target_yield, seed, tests, device, progress=True, failures=confirmed
     )
     describe(trainer.train(wafers, out, options), out)
-
-
-@contextmanager
-def train_extra() -> Iterator[None]:
-    """Around imports that a serving install lacks."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(f'This command needs {error.name}: install with `pip install ".[train]"`.') from error
 
 
 def read_failures(path: Path, columns: list[str] | None) -> tuple["DieId", ...]:

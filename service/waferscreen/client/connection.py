@@ -97,29 +97,33 @@ def open_http(url: str, key: str) -> httpx.Client:
     return httpx.Client(base_url=address, headers={"Authorization": f"Bearer {key.strip()}"}, timeout=_TIMEOUT)
 
 
+def lots_route(product: str) -> str:
+    return f"/v1/products/{quote(product, safe='')}/lots"
+
+
 @dataclass(frozen=True)
 class Connection:
     http: httpx.Client
 
     def products(self) -> list[Product]:
-        return _decoded(self._call("GET", "/v1/products", _ANY_FAULT), _Products).items
+        return _decoded(self.call("GET", "/v1/products", _ANY_FAULT), _Products).items
 
     def post_lot(self, product: str, path: Path, name: str) -> list[SentWafer]:
         label = name.encode(errors="replace").decode()
         with path.open("rb") as body:
-            route = f"/v1/products/{quote(product, safe='')}/lots"
-            return _decoded(self._call("POST", route, params={"filename": label}, content=body), _Receipt).wafers
+            reply = self.call("POST", lots_route(product), params={"filename": label}, content=body)
+        return _decoded(reply, _Receipt).wafers
 
     def changes(self, after: int) -> Changes:
-        return _decoded(self._call("GET", "/v1/changes", _ANY_FAULT, params={"after": after}), Changes)
+        return _decoded(self.call("GET", "/v1/changes", _ANY_FAULT, params={"after": after}), Changes)
 
     def wafer_file(self, wafer_id: int, kind: str) -> bytes:
-        response = self._call("GET", f"/v1/wafers/{wafer_id}/maps/{kind}")
+        response = self.call("GET", f"/v1/wafers/{wafer_id}/maps/{kind}")
         if hashlib.sha256(response.content).hexdigest() != response.headers.get("X-Checksum-SHA256"):
             raise OutageError(f"The {kind} file of wafer {wafer_id} did not arrive as it was sent.")
         return response.content
 
-    def _call(self, method: str, route: str, outages: tuple[int, ...] = _OUTAGES, **arguments: Any) -> httpx.Response:
+    def call(self, method: str, route: str, outages: tuple[int, ...] = _OUTAGES, **arguments: Any) -> httpx.Response:
         try:
             response = self.http.request(method, route, **arguments)
         except httpx.RequestError as error:

@@ -1,7 +1,8 @@
 """Writes tables as CSV or Parquet, the die table among them."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -51,12 +52,17 @@ def write_table(table: pa.Table, path: Path) -> None:
 def write_die_table(wafers: Sequence[Wafer], path: Path) -> tuple[int, int]:
     """Write one wafer at a time, so that the table is never in memory whole. Returns the dies and tests written."""
     table_kind(path)
+    schema, parts = die_tables(wafers)
+    return _write(path, schema, parts), len(set(schema.names) - set(DIE_ROLES))
+
+
+def die_tables(wafers: Sequence[Wafer]) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The die table's schema, with its `Notes`, and each wafer's rows."""
     tests: dict[str, None] = {}
     notes: dict[bytes, Notes] = {}
     sublots: dict[tuple[str, str], set[str]] = {}
-    dies, any_aborted, clocks = 0, False, set[bool]()
+    any_aborted, clocks = False, set[bool]()
     for wafer in wafers:
-        dies += len(wafer)
         tests |= dict.fromkeys(wafer.tests)
         any_aborted |= bool(wafer.aborted.any())
         clocks |= set(np.unique(wafer.local_time[~np.isnan(wafer.tested_at)]).tolist())
@@ -70,8 +76,7 @@ def write_die_table(wafers: Sequence[Wafer], path: Path) -> tuple[int, int]:
         note.wafers = [names[:2] for names in note.wafers]
     schema = _die_table(wafers[0].take(np.arange(0)), layout).schema
     metadata = {NOTES_KEY: msgspec.json.encode(list(notes.values()))}
-    _write(path, schema.with_metadata(metadata), (_die_table(wafer, layout) for wafer in wafers))
-    return dies, len(tests)
+    return schema.with_metadata(metadata), (_die_table(wafer, layout) for wafer in wafers)
 
 
 @dataclass(frozen=True)
@@ -110,18 +115,20 @@ def _die_table(wafer: Wafer, layout: _Layout) -> pa.Table:
     return pa.table(columns | {test: results.get(test, empty) for test in tests})
 
 
-def _write(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
-    kind = table_kind(path)
-    with replacing(path) as stream:
-        if kind == "csv":
-            for index, part in enumerate(parts):
+def _write(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> int:
+    """Returns how many rows there were."""
+    kind, rows = table_kind(path), 0
+    # Measurements seldom repeat, so a dictionary would only make them larger and slower.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with replacing(path) as stream, ExitStack() as stack:
+        parquet = kind == "parquet" and stack.enter_context(pq.ParquetWriter(stream, schema, use_dictionary=repeating))
+        for index, part in enumerate(parts):
+            rows += len(part)
+            if parquet:
+                parquet.write_table(part)
+            else:
                 write_csv(part, stream, header=index == 0)
-            return
-        # Measurements seldom repeat, so a dictionary would only make them larger and slower.
-        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-        with pq.ParquetWriter(stream, schema, use_dictionary=repeating) as writer:
-            for part in parts:
-                writer.write_table(part)
+    return rows
 
 
 def _for_csv(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -30,12 +31,25 @@ Places = dict[Place, bool]
 """Where one wafer's rows are, and whether they are ambiguous."""
 
 
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """Stands in for a file that is decoded already."""
+
+    wafers: Sequence[Wafer]
+    name: str
+
+
 class Reading:
     """Checks all the files at once. Those that do not fit in `memory_bytes` are decoded again when needed."""
 
-    def __init__(self, paths: Iterable[Path | Upload], options: ReadOptions, memory_bytes: int = 2 * GIB) -> None:
+    def __init__(
+        self, paths: Iterable[Path | Upload | InMemory], options: ReadOptions, memory_bytes: int = 2 * GIB
+    ) -> None:
         check_mapping(options.columns)
-        self._uploads, self._options = list_uploads(paths), options
+        self._uploads = [
+            one for path in paths for one in ([path] if isinstance(path, InMemory) else list_uploads([path]))
+        ]
+        self._options = options
         self._kept: dict[int, list[Wafer]] = {}
         self._latest: dict[int, list[Wafer]] = {}
         self._lock = threading.Lock()
@@ -49,7 +63,9 @@ class Reading:
             if not file or memory_bytes >= 0:
                 self._kept[file] = wafers
             for index, wafer in enumerate(wafers):
-                key = wafer_key(wafer, options.unique_part_ids) or (file, index)
+                # Tables in memory are all of one origin, so even blank names mean the same wafer.
+                unnamed = (wafer.lot_key, wafer.wf_key) if isinstance(self._uploads[file], InMemory) else (file, index)
+                key = wafer_key(wafer, options.unique_part_ids) or unnamed
                 self.by_name.setdefault(key, []).append((file, index))
                 self.outlines[file, index] = wafer.take(np.arange(0))
                 # Joining the pieces without their rows finds now whatever would keep them from joining later.
@@ -107,10 +123,13 @@ def read(paths: Iterable[Path | Upload], options: ReadOptions = _DEFAULTS, memor
     return reading.latest(reading.wafers())
 
 
-def decode(uploads: Iterable[Upload], options: ReadOptions) -> Iterator[list[Wafer]]:
+def decode(uploads: Iterable[Upload | InMemory], options: ReadOptions) -> Iterator[list[Wafer]]:
     """Each file's wafers, with a row for each attempt. The content decides the format."""
     unwrapper, tally = Unwrapper(FORMATS, options.limits), _Tally(options.limits)
     for upload in uploads:
+        if isinstance(upload, InMemory):
+            yield list(upload.wafers)
+            continue
         wafers = []
         for body in unwrapper.bodies(upload):
             with errors_named(body.name):

@@ -10,6 +10,7 @@ from waferscreen.readers.reading import Places, Reading
 from waferscreen.screening.insertions import Earlier, EarlierWafer, match_all, side_by_side
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.retests import screen_history
+from waferscreen.screening.wafer_result import WaferResult
 from waferscreen_model.errors import InputError
 from waferscreen_model.lazy import LazyWafers
 from waferscreen_model.scoring.model import Model
@@ -46,6 +47,11 @@ class EarlierFiles:
         needed = {*(self.recipe.follows or ()), *(name for one in models for name in one.manifest.options.after)}
         if lacking := sorted(needed - {model.manifest.product, *self.by_product}):
             raise InputError(f"{model.manifest.product} comes after {lacking[0]}; add --after {lacking[0]}=FILE.")
+
+    def screen(self, model: Model, history: History) -> WaferResult:
+        """The later insertion's wafer."""
+        insertions = self.of(history.latest, model.manifest.options.after)
+        return screen_history(model, self.recipe, history, insertions=insertions)
 
     def of(self, later: Wafer, after: Sequence[str]) -> list[Earlier]:
         """An insertion on trial is there only if the model, which comes `after` some, needs it."""

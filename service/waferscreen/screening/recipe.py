@@ -1,5 +1,6 @@
 """A product's choices: everything besides the model that decides what ships."""
 
+import json
 import tomllib
 from functools import cache
 from pathlib import Path
@@ -141,11 +142,15 @@ def load_recipe(path: Path) -> Recipe:
     """Read a .json file as JSON, and any other as TOML."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() == ".json":
-            return Recipe.model_validate_json(text)
-        return Recipe.model_validate(tomllib.loads(text))
+        settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The recipe {path} cannot be read as UTF-8 TOML or JSON: {error}") from error
+    return checked_recipe(settings, f"The recipe {path}")
+
+
+def checked_recipe(settings: object, name: str) -> Recipe:
+    try:
+        return Recipe.model_validate(settings)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc'])) or 'file'}: {fault['msg']}" for fault in error.errors())
-        raise InputError(f"The recipe {path} is not valid. {'; '.join(faults)}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"The recipe {path} cannot be read as UTF-8 TOML or JSON: {error}") from error
+        raise InputError(f"{name} is not valid. {'; '.join(faults)}") from error

@@ -135,4 +135,4 @@ def _first_format(log: AttemptLog, unique_part_ids: bool) -> History:
         if not times[row] < times[last.setdefault(die, row)]:
             last[die] = row
     chosen, no_doubt = np.fromiter(last.values(), np.intp), np.zeros(len(last), np.bool_)
-    return History(log, chosen, chosen, np.ones_like(chosen), no_doubt, no_doubt, codes[chosen])
+    return History(log, chosen, chosen, np.ones_like(chosen), no_doubt, no_doubt, codes[chosen], dies)

@@ -40,8 +40,11 @@ class Notes(msgspec.Struct):
 def read_columnar(body: Body, options: ReadOptions) -> list[Wafer]:
     with _reporting_damage(body):
         sheet, _ = _open(body, options)
-        wafers = read_sheet(sheet, options)
-        notes = msgspec.json.decode((sheet.schema.metadata or {}).get(NOTES_KEY, b"[]"), type=list[Notes])
+        return with_notes(read_sheet(sheet, options), (sheet.schema.metadata or {}).get(NOTES_KEY, b"[]"))
+
+
+def with_notes(wafers: list[Wafer], encoded: bytes) -> list[Wafer]:
+    notes = msgspec.json.decode(encoded, type=list[Notes])
     known = {
         key: (note.setup, specs) for note in notes for specs in [specs_from_json(note.specs)] for key in note.wafers
     }

@@ -23,7 +23,10 @@ _CELLS_PER_FETCH = 4_000_000
 
 def read_wide(sheet: Sheet, layout: Columns, options: ReadOptions) -> list[Wafer]:
     options.limits.check_shape(sheet.rows, len(layout.others))
-    groups = read_rows(sheet, layout, options).groups(options)
+    return with_results(read_rows(sheet, layout, options).groups(options), sheet, layout, options)
+
+
+def with_results(groups: Sequence[Group], sheet: Sheet, layout: Columns, options: ReadOptions) -> list[Wafer]:
     names, types = sheet.schema.names, sheet.schema.types
     parsed = _numbers_in_text(sheet, layout, options)
     positions = [at for at in layout.others if at in parsed or is_numeric(stored_type(types[at]))]

@@ -1,0 +1,1 @@
+"""The Python interface: the commands' code, taking and giving pandas DataFrames."""
