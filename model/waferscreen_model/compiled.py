@@ -1,6 +1,7 @@
 """The one way in which loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 
 import numba
@@ -10,7 +11,6 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 # Everything but "no NaN" and "no infinity": NaN marks a missing result.
 _REORDER = {"reassoc", "contract", "arcp", "nsz"}
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -18,12 +18,20 @@ def kernel(function: _Function) -> _Function:
 
     Write plain loops: a slice assignment or an array expression adds up to three seconds to the first start.
     """
-    return cast(_Function, numba.njit(**_OPTIONS)(function))
+    return _compiled(function, fastmath=False)
 
 
 def vector_kernel(function: _Function) -> _Function:
     """Like `kernel`, but sums may be reordered so that they use SIMD."""
-    return cast(_Function, numba.njit(**_OPTIONS, fastmath=_REORDER)(function))
+    return _compiled(function, fastmath=_REORDER)
+
+
+def _compiled(function: _Function, fastmath: set[str] | bool) -> _Function:
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath)(function)
+    if not numba.config.DISABLE_JIT:
+        with suppress(RuntimeError):  # With no folder to write to, each start compiles anew.
+            compiled.enable_caching()
+    return cast(_Function, compiled)
 
 
 @vector_kernel

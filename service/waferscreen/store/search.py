@@ -132,7 +132,7 @@ class _Search:
             rows = sa.select(die_tests.c.die_row).filter_by(
                 test=self.wanted.test, scored_at=wafer.scored_at, wafer_id=wafer.id
             )
-            query = query.where(dies.c.die_row.in_(self.connection.scalars(rows).all()))
+            query = query.where(dies.c.die_row.in_(rows))
         if self.after and tuple(wafer) == self.after[:2]:
             query = query.where(dies.c.die_row < self.after[2])
         return query.order_by(dies.c.die_row.desc())
