@@ -13,12 +13,12 @@ from waferscreen_model.quantiles import row_quantiles
 from waferscreen_model.scoring.repeats import with_worst_repeats
 from waferscreen_model.scoring.results import Approvals, ProgramChanges
 from waferscreen_model.spec_limits import widened_tests
+from waferscreen_model.units import conversion
 from waferscreen_model.wafer import Floats, Ints, Mask, Setup, Spec, Wafer
 
 _MAX_DROPPED_SHARE = 0.2
 _MIN_UNIT_RESULTS = 8
 _MAGNITUDE_DIES = 4000
-_PREFIXES = {"f": -15, "p": -12, "n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "": 0, "k": 3, "K": 3, "M": 6, "G": 9}
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,20 +115,8 @@ def _some(names: Sequence[str]) -> str:
 def _declared_factors(wafer: Wafer, units: Mapping[str, str]) -> dict[str, float]:
     """A unit that changed by other than a prefix gets the factor 1: reported, but not converted."""
     changed = ((name, spec.unit) for name, spec in wafer.specs.items() if spec.unit != units.get(name, spec.unit))
-    factors = {name: _conversion(unit, units[name]) for name, unit in changed if unit}
+    factors = {name: conversion(unit, units[name]) for name, unit in changed if unit}
     return {name: factor or 1.0 for name, factor in factors.items() if factor != 1}
-
-
-def _conversion(source: str, target: str) -> float | None:
-    def readings(unit: str) -> dict[str, int]:
-        prefixed = (
-            (prefix, power) for prefix, power in _PREFIXES.items() if unit.startswith(prefix) and unit != prefix
-        )
-        return {unit.removeprefix(prefix).casefold(): power for prefix, power in prefixed}
-
-    have, want = readings(source), readings(target)
-    bases = sorted(have.keys() & want.keys(), key=len)
-    return 10.0 ** (have[bases[-1]] - want[bases[-1]]) if bases else None
 
 
 def _apparent_factor(name: str, values: Floats, magnitude: float) -> dict[str, float]:

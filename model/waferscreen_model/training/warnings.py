@@ -33,6 +33,13 @@ def training_warnings(data: Dataset, gross: GrossSummary, target_yield: float) -
             f"Such dies are screened at any yield, so expect to lose {loss:.2%}, not {budget:.2%}. "
             "If such readings are healthy, leave their tests out with --exclude."
         )
+    lots = [wafer.lot_key for wafer in data.wafers if wafer.wf_key or wafer.located.any()]
+    if len(lots) == len(set(lots)) > 1:
+        yield (
+            f"Each wafer has a lot of its own ({_some(lots)}). If the tester adds a time or the wafer's number to the "
+            "lot, extract the lot with --id-pattern, and with id_patterns in the recipe. Otherwise the yield is "
+            "calibrated on too few real lots, and a reprobe is taken for a new wafer."
+        )
     low, high = _range(data)
     size = np.maximum(np.abs(low), np.abs(high))
     step = np.spacing(size.astype(np.float32))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, IdPatterns, UniquePartIds, read_options
 from waferscreen.cli.train import Failures, Seed, read_failures
 from waferscreen.errors import train_extra
 from waferscreen_model.errors import InputError
@@ -34,6 +34,7 @@ def evaluate(
     good_bin: GoodBins = None,
     unique_part_ids: UniquePartIds = None,
     decimal: Decimal = None,
+    id_pattern: IdPatterns = None,
 ) -> None:
     """Measure a model beside PAT and NNR. Without --failures or --plant, tester fails stand in for escapes."""
     from waferscreen.readers.reading import read
@@ -51,7 +52,9 @@ def evaluate(
     confirmed = read_failures(failures, column) if failures else None
     options = EvaluationOptions(confirmed, plant, tuple(yields or ()), stakes, seed, progress=True)
     loaded = Model.load(model)
-    assessment = assess(loaded, read(files, read_options(column, good_bin, unique_part_ids, decimal)), options)
+    assessment = assess(
+        loaded, read(files, read_options(column, good_bin, unique_part_ids, decimal, id_pattern)), options
+    )
     with replacing(out) as stream:
         stream.write(evaluation_report(assessment))
     _print(assessment)

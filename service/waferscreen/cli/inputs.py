@@ -20,7 +20,7 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="NAME=ROLE",
-        help="What a column holds, such as Slice=wf_key, Operator=ignore or X=test. May be repeated.",
+        help="What a column holds, such as Disc=wf_key, Operator=ignore or X=test. May be repeated.",
     ),
 ]
 GoodBins = Annotated[
@@ -36,6 +36,14 @@ UniquePartIds = Annotated[
 Decimal = Annotated[
     str | None,
     typer.Option("--decimal", metavar="MARK", help="The decimal mark, . or , where a file leaves it unclear."),
+]
+IdPatterns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--id-pattern",
+        metavar="SOURCE=REGEX",
+        help="Find (?P<lot>...) and (?P<wafer>...) in the name of the lot, wafer or file. May be repeated.",
+    ),
 ]
 After = Annotated[
     list[str] | None,
@@ -59,12 +67,16 @@ def read_options(
     good_bins: list[int] | None = None,
     unique_part_ids: bool | None = None,
     decimal: str | None = None,
+    id_patterns: list[str] | None = None,
 ) -> ReadOptions:
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {decimal!r}.")
     if unclear := [column for column in columns or [] if "=" not in column]:
-        raise InputError(f"--column takes NAME=ROLE, such as Slice=wf_key, and not {unclear[0]!r}.")
+        raise InputError(f"--column takes NAME=ROLE, such as Disc=wf_key, and not {unclear[0]!r}.")
+    if unclear := [pattern for pattern in id_patterns or [] if "=" not in pattern]:
+        raise InputError(f"--id-pattern takes SOURCE=REGEX, such as lot=(?P<lot>[^_]+), and not {unclear[0]!r}.")
     return ReadOptions(
+        id_patterns=dict(pattern.split("=", 1) for pattern in id_patterns or []),
         columns={name.strip(): role.strip() for name, role in (column.rsplit("=", 1) for column in columns or [])},
         good_bins=tuple(good_bins or ReadOptions.good_bins),
         unique_part_ids=unique_part_ids,

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from waferscreen.cli.inputs import After, Columns, Decimal, Files, GoodBins, UniquePartIds, by_product, read_options
+from waferscreen.cli.inputs import (
+    After,
+    Columns,
+    Decimal,
+    Files,
+    GoodBins,
+    IdPatterns,
+    UniquePartIds,
+    by_product,
+    read_options,
+)
 from waferscreen_model.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,6 +67,7 @@ def score(
     good_bin: GoodBins = None,
     unique_part_ids: UniquePartIds = None,
     decimal: Decimal = None,
+    id_pattern: IdPatterns = None,
 ) -> None:
     """Decide for every die whether it ships, and write the result table."""
     import pyarrow as pa
@@ -78,7 +89,9 @@ def score(
     loaded = Model.load(model, runtime)
     if advice := loaded.manifest.retraining_advice:
         typer.echo(advice, err=True)
-    options = partial(_merged, given=read_options(column, good_bin, decimal=decimal), good_bins=good_bin)
+    options = partial(
+        _merged, given=read_options(column, good_bin, decimal=decimal, id_patterns=id_pattern), good_bins=good_bin
+    )
     models, recipes = by_product(after_model, "--after-model"), by_product(after_recipe, "--after-recipe")
     earlier, joined_with = _earlier(earlier_paths, models, recipes, choices, options), loaded.manifest.options.after
     earlier.check(loaded)
@@ -145,6 +158,7 @@ def _merged(recipe: "Recipe", given: "ReadOptions", good_bins: list[int] | None)
     return replace(
         given,
         columns={**recipe.columns, **given.columns},
+        id_patterns={**recipe.id_patterns, **given.id_patterns},
         good_bins=tuple(good_bins or recipe.good_bins),
         unique_part_ids=recipe.unique_part_ids,
         time_zone=recipe.time_zone,

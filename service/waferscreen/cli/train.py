@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, UniquePartIds, read_options
+from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, IdPatterns, UniquePartIds, read_options
 from waferscreen.errors import train_extra
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def train(
     good_bin: GoodBins = None,
     unique_part_ids: UniquePartIds = False,
     decimal: Decimal = None,
+    id_pattern: IdPatterns = None,
 ) -> None:
     """Learn healthy silicon from tester-passed dies and write a model."""
     from waferscreen.readers.reading import read
@@ -51,7 +52,7 @@ def train(
         from waferscreen_model.bundle.manifest import ChoiceOfTests
         from waferscreen_model.training import trainer
 
-    wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal))
+    wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal, id_pattern))
     tests = ChoiceOfTests(only=only, exclude=exclude, keep=keep, programs=programs, contact=contact)
     confirmed = read_failures(failures, column) if failures else ()
     options = trainer.TrainingOptions(

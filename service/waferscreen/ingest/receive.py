@@ -125,7 +125,8 @@ def _read_and_screen(service: Service, submission: _Submission, method: Method, 
 
 def _identity(product: str, received: Sequence[Received], options: ReadOptions) -> str:
     """The same content, read the same way, for the same product, is the same submission."""
-    return _digest([product, [_content_sha256(one) for one in received], stored_options(options)])
+    names = [one.file.name for one in received if "file" in options.id_patterns]
+    return _digest([product, [_content_sha256(one) for one in received], stored_options(options), *names])
 
 
 def _digest(facts: object) -> str:

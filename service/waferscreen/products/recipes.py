@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
 from waferscreen.errors import describe_faults
+from waferscreen.readers.id_patterns import check_patterns
 from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.records import Signed
 from waferscreen.runtime.service import Service
@@ -77,6 +78,7 @@ def _save(service: Service, caller: Caller, product: str, change: Callable[[Reci
 
 def _check(recipe: Recipe) -> None:
     check_mapping(recipe.columns)
+    check_patterns(recipe.id_patterns)
     try:
         recipe.model_dump_json()
     except PydanticSerializationError:

@@ -12,7 +12,7 @@ from waferscreen.readers.dies import tidy_name
 from waferscreen.readers.formats import FORMATS
 from waferscreen.readers.options import ReadOptions
 from waferscreen.readers.tables.cells import BLANKS, unescape_formula
-from waferscreen.readers.tables.columns import plain, role_of
+from waferscreen.readers.tables.columns import is_guess, plain, role_of
 from waferscreen.readers.tables.workbook import visible_sheets
 from waferscreen.readers.text import as_utf8
 from waferscreen_model.errors import InputError, LimitError
@@ -124,7 +124,8 @@ def _columns(header: Sequence[str], mapping: Mapping[str, str]) -> dict[str, lis
         if role := _role(name, mapping):
             columns.setdefault(role, []).append(place)
     for role in columns.keys() - {"part_id", "comment"}:
-        places = [place for place in columns[role] if plain(header[place]) == plain(role)] or columns[role]
+        usual = [place for place in columns[role] if not is_guess(header[place])] or columns[role]
+        places = [place for place in usual if plain(header[place]) == plain(role)] or usual
         if len(places) > 1:
             raise InputError(f"both {header[places[0]]!r} and {header[places[1]]!r} could be {role}; rename one.")
         columns[role] = places

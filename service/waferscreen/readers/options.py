@@ -78,6 +78,8 @@ class ReadOptions:
     time_zone: str | None = None
     """Of the testers' clocks."""
     decimal: DecimalMark | None = None
+    id_patterns: Mapping[str, str] = field(default_factory=dict)
+    """From `lot`, `wafer` or `file` to a regular expression that finds the lot and wafer in that name."""
     lot_key: str = ""
     """Used, like `wf_key` and `sublot`, where the file names none."""
     wf_key: str = ""

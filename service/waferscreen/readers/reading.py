@@ -14,6 +14,7 @@ from waferscreen.attempts.log import AttemptLog, joined, wafer_key
 from waferscreen.attempts.sublots import sort_into_wafers
 from waferscreen.readers.containers import Unwrapper, Upload, errors_named, is_clutter
 from waferscreen.readers.formats import FORMATS
+from waferscreen.readers.id_patterns import check_patterns, with_extracted_ids
 from waferscreen.readers.json_lot import read_json
 from waferscreen.readers.options import GIB, Limits, ReadOptions, check_limit
 from waferscreen.readers.stdf.reader import read_stdf
@@ -46,6 +47,7 @@ class Reading:
         self, paths: Iterable[Path | Upload | InMemory], options: ReadOptions, memory_bytes: int = 2 * GIB
     ) -> None:
         check_mapping(options.columns)
+        check_patterns(options.id_patterns)
         self._uploads = [
             one for path in paths for one in ([path] if isinstance(path, InMemory) else list_uploads([path]))
         ]
@@ -130,12 +132,12 @@ def decode(uploads: Iterable[Upload | InMemory], options: ReadOptions) -> Iterat
         if isinstance(upload, InMemory):
             yield list(upload.wafers)
             continue
-        wafers = []
+        wafers: list[Wafer] = []
         for body in unwrapper.bodies(upload):
             with errors_named(body.name):
                 found = FORMATS[body.kind].read(body, options)
                 tally.add(found)
-            wafers += found
+                wafers += (with_extracted_ids(wafer, body.name, options.id_patterns) for wafer in found)
         yield wafers
 
 

@@ -124,6 +124,9 @@ class Recipe(StrictRecord):
         None, description="The products that are its earlier insertions. Unset: the other insertions of its part type."
     )
     columns: dict[str, str] = Field({}, description="A file's column name, to the die table's.")
+    id_patterns: dict[str, str] = Field(
+        {}, description="From lot, wafer or file, to a regular expression that finds the lot and wafer in that name."
+    )
     limits: RuleLimits = RuleLimits()
 
     @property
@@ -135,7 +138,9 @@ class Recipe(StrictRecord):
         return Rule(sum({Rule[name.upper()] for name in (*self.binding, *(one.rule for one in self.test_rules))}))
 
     def read_options(self) -> ReadOptions:
-        return ReadOptions(self.columns, self.good_bins, self.unique_part_ids, self.time_zone)
+        return ReadOptions(
+            self.columns, self.good_bins, self.unique_part_ids, self.time_zone, id_patterns=self.id_patterns
+        )
 
 
 def load_recipe(path: Path) -> Recipe:

@@ -30,7 +30,7 @@ def stored_options(options: ReadOptions) -> dict[str, Any]:
     """The options that decide what a file means, as JSON. They are part of a submission's id, which must not change."""
     fields = asdict(options) | {"unique_part_ids": bool(options.unique_part_ids)}
     names = ("columns", "good_bins", "unique_part_ids", "decimal", "lot_key", "wf_key")
-    return {name: fields[name] for name in names} | ({"sublot": options.sublot} if options.sublot else {})
+    return {name: fields[name] for name in (*names, *filter(fields.get, ("sublot", "id_patterns")))}
 
 
 @contextmanager

@@ -108,3 +108,9 @@ def test_wafers_that_scoring_would_not_mix_are_refused(other, message, tmp_path)
 def test_training_says_when_no_test_varies(tmp_path):
     with pytest.raises(InputError, match="No test varies"):
         train_quickly([Wafer.of(np.ones((100, 3)), ["a", "b", "c"])], tmp_path)
+
+
+def test_training_points_out_that_each_wafer_has_a_lot_of_its_own(fab, bundle, tmp_path):
+    wafers = [replace(wafer, lot_key=f"K7_0930{wafer.wf_key}") for wafer in fab.lot("K7", wafers=2).wafers]
+    assert "--id-pattern" in " ".join(Model.load(train_quickly(wafers, tmp_path)).manifest.warnings)
+    assert "--id-pattern" not in " ".join(Model.load(bundle).manifest.warnings)

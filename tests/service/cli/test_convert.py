@@ -37,8 +37,9 @@ def test_real_files_match_what_independent_readers_found(sample_data, tmp_path, 
 
 
 def test_reading_options_reach_the_reader(tmp_path):
-    (tmp_path / "in.csv").write_text("Lot;Chip;Bin;a\nL;7;1;9\nL;7;2;1,234\n")
+    (tmp_path / "in.csv").write_text("Lot;Chip;Bin;a\nL_9;7;1;9\nL_9;7;2;1,234\n")
     options = ["--column", "Chip=part_id", "--good-bin", "2", "--unique-part-ids", "--decimal", ","]
+    options += ["--id-pattern", "lot=(?P<lot>[^_]+)"]
     result = convert(tmp_path / "in.csv", "--out", tmp_path / "out.csv", *options)
     assert "1 dies and 1 tests" in result.output and "merged 1 rows as retests" in result.output
     assert (tmp_path / "out.csv").read_text().splitlines()[1] == '"L","",,,"7",,,2,,true,1.234'

@@ -15,18 +15,41 @@ from numpy.typing import DTypeLike, NDArray
 
 from waferscreen.readers.dies import tidy_name
 from waferscreen.readers.options import DecimalMark
-from waferscreen.readers.tables.columns import MAPPING_HINT, plain
+from waferscreen.readers.tables.columns import MAPPING_HINT, NAMES_BOTH_VERDICTS, NAMES_FAILS, plain
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Doubles, Indices, Ints, Texts
 
-BLANKS = ("", "-", "--", "NA", "N/A", "na", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "\\N")
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
+BLANKS = (
+    "",
+    "-",
+    "--",
+    "NA",
+    "N/A",
+    "na",
+    "n/a",
+    "NaN",
+    "nan",
+    "NAN",
+    "null",
+    "NULL",
+    "None",
+    "\\N",
+    *_SPREADSHEET_ERRORS,
+)
 NUMBER = r"(?i)^[-+]?((\d+[.]?\d*|[.]\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 ANY_NUMBER = NUMBER.replace("[.]", "[.,]")
-VERDICT_WORDS = dict.fromkeys(("true", "t", "yes", "y", "pass", "passed", "p", "good", "ok"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "fail", "failed", "bad", "ng", "reject"), False
-)
+PASS_WORDS = {"pass", "passed", "p", "good", "ok", "go", "g"}
+FAIL_WORDS = {"fail", "failed", "f", "bad", "ng", "nogo", "no-go", "no go", "reject"}
+_YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "no", "n"), False)
+_DIGITS = {"1": True, "0": False, "1.0": True, "0.0": False}
+VERDICT_WORDS = dict.fromkeys(PASS_WORDS, True) | dict.fromkeys(FAIL_WORDS, False) | _YES_OR_NO
+# By decimal mark: a number with grouped digits that cannot be read with the other mark, and any with grouped digits.
+_GROUPS = r"^[-+]?[1-9]\d{{0,2}}(([{0}'\pZ]\d{{3}})+[{1}]\d*|([{0}]\d{{3}}){{{2},}}|(['\pZ]\d{{3}})+)$"
+_SURELY_GROUPED = {".": _GROUPS.format(",", ".", 2), ",": _GROUPS.format(".", ",", 2)}
+_GROUPED = {".": _GROUPS.format(",", ".", 1), ",": _GROUPS.format(".", ",", 1)}
 
-# A number in a form that is not read: with a unit, grouped digits, brackets or another minus sign.
+# A number in a form that is not read: with a unit, unclear groups of digits, brackets or another minus sign.
 _NEARLY_A_NUMBER = (
     r"^[^\pL\pN]{0,2}(\pN{1,3}([.,'\pZ]\pN{3})+|\pN+)(([.,]\pN+)([eE][-+]?\d+)?\pZ?\PN{0,4}|\pZ\PN{1,4}|[-)%]?)$"
 )
@@ -118,8 +141,10 @@ class Column:
     def verdicts(self) -> NDArray[np.int8]:
         """1 for yes, 0 for no and -1 for a blank."""
         # Under a heading such as Pass/Fail, testers disagree on whether 1 is the pass.
-        digits = {} if plain(self.name) in ("passfail", "pf") else {"1": True, "0": False, "1.0": True, "0.0": False}
-        words = VERDICT_WORDS | digits
+        words = VERDICT_WORDS | ({} if NAMES_BOTH_VERDICTS.fullmatch(plain(self.name)) else _DIGITS)
+        if NAMES_FAILS.fullmatch(plain(self.name)):
+            words |= {word: not yes for word, yes in (_YES_OR_NO | _DIGITS).items()}
+            del words["f"]  # false, or fail
 
         def verdict(text: str) -> int:
             if text.casefold() not in words and text not in BLANKS:
@@ -137,6 +162,9 @@ class Column:
                 filled = pc.if_else(pc.equal(self.cells, ""), None, self.cells)
                 return np.asarray(filled.cast(pa.float64()).to_numpy())
         texts, codes = self.distinct
+        if _any(texts, _SURELY_GROUPED[decimal]):
+            digits = pc.replace_substring_regex(texts, rf"[^-+\d{decimal}]", "")
+            texts = pc.if_else(pc.match_substring_regex(texts, _GROUPED[decimal]), digits, texts)
         blank = _mask(pc.is_in(texts, pa.array(BLANKS, texts.type)))
         number = pc.match_substring_regex(texts, NUMBER.replace("[.]", f"[{decimal}]"))
         if not (wrong := ~(blank | _mask(number))[codes]).any():
@@ -156,12 +184,18 @@ def decimal_mark(columns: Iterable[pa.Array]) -> DecimalMark | None:
     unclear = decisive = False
     for texts in columns:
         numbers = texts.filter(pc.match_substring_regex(texts, ANY_NUMBER))
-        if pc.any(pc.match_substring_regex(numbers, r"[.](\d{0,2}|\d{4,})$|^-?0[.]|[.].*[eE]")).as_py():
+        marked = texts.filter(pc.match_substring_regex(texts, r"\D\d{3}[.,]"))
+        grouped = {mark for mark in ".," if len(marked) and _any(marked, _SURELY_GROUPED[mark])}
+        if "." in grouped or _any(numbers, r"[.](\d{0,2}|\d{4,})$|^-?0[.]|[.].*[eE]"):
             return "."
         commas = numbers.filter(pc.match_substring(numbers, ","))
         thousands = _mask(pc.match_substring_regex(commas, r"^[-+]?[1-9]\d{0,2},\d{3}$"))
-        unclear, decisive = unclear or bool(thousands.any()), decisive or not thousands.all()
+        unclear, decisive = unclear or bool(thousands.any()), decisive or bool(grouped) or not thousands.all()
     return "," if decisive else None if unclear else "."
+
+
+def _any(texts: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
 
 def _mask(flags: pa.Array) -> NDArray[np.bool_]:

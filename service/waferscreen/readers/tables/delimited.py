@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,16 +13,18 @@ import pyarrow.csv
 
 from waferscreen.readers.containers import Body, CutShortError
 from waferscreen.readers.options import MIB, ReadOptions, check_limit
-from waferscreen.readers.tables.cells import ANY_NUMBER, BLANKS, decimal_mark
+from waferscreen.readers.tables.cells import BLANKS, decimal_mark
 from waferscreen.readers.tables.columns import DIE_ROLES, Columns, classify
-from waferscreen.readers.tables.layout import Row, TableLayout, extent, find_header, find_layout, head_of, roles_in
+from waferscreen.readers.tables.layout import TableLayout, find_header, find_layout, head_of, roles_in, sample_of
+from waferscreen.readers.tables.lines import Row, cell, extent, first_cell, is_number
+from waferscreen.readers.tables.preamble import read_setup, start_time, wafer_names
 from waferscreen.readers.tables.sheet import Sheet
 from waferscreen.readers.tables.tabular import read_sheet
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
 _SEPARATORS = "\t;|,"  # the comma last, since it may be the decimal mark
-_SAMPLE_ROWS = 8
+_MOST_FOOTER_LINES = 20_000
 _LONGEST_CELL = 64
 _BYTES_PER_CELL, _BYTES_PER_LINE = 24, 40
 
@@ -51,19 +52,29 @@ class _Text:
     def dies(self, layout: TableLayout) -> Iterator[tuple[int, Row]]:
         return ((line, row) for line, row in islice(self.rows(strict=True), layout.first_die, None) if extent(row))
 
+    def lines_backwards(self) -> Iterator[tuple[int, Row]]:
+        """Each line with its offset, as far as one that may be part of a cell of several lines."""
+        mark, end = b"\n" if b"\n" in self.data else b"\r", len(self.data)
+        while end > 0:
+            start = self.data.rfind(mark, 0, end - 1) + 1
+            line = self.data[start:end].decode().strip("\r\n")
+            if line.count('"') % 2 or "\r" in line:
+                return
+            cells = next((row for _, row in replace(self, data=line.encode()).rows()), ())
+            yield start, [text.strip() for text in cells]
+            end = start
+
 
 def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_word: str = "line") -> list[Wafer]:
     _check_first_lines(data, options)
     text, head = _separated(data, separator or _SEPARATORS, line_word, options)
     layout = find_layout(head, options.columns)
-    if layout.label_column is not None and layout.label_column < len(layout.names):
-        label = layout.names[layout.label_column]
-        if layout.label_column in classify(layout.names, options.columns).others:
-            options = replace(options, columns={label: "ignore", **options.columns})
-    columns = classify(layout.names, options.columns)
-    sample = [row for row in head[layout.first_die :] if any(row)][:_SAMPLE_ROWS]
+    columns = classify(layout.names, options.columns, layout.no_tests)
+    text, footer = _without_footer(text, layout)
+    sample = sample_of((text.head() if footer else head)[layout.first_die :])
     if not sample:
         raise InputError("the file was read as a table, and has no rows of dies below its header.")
+    preamble = layout.both_ways(layout.preamble)
     table = _read_table(text, layout, columns, sample, options)
     sheet = Sheet(
         pa.schema(zip(layout.names, table.schema.types, strict=False)),
@@ -71,9 +82,10 @@ def read_delimited(data: bytes, options: ReadOptions, separator: str = "", line_
         fetch=lambda positions: [table.column(position) for position in positions],
         place=lambda row: f"{line_word} {next(islice(text.dies(layout), row, None), (row, ()))[0]}",
         escaped=True,
-        wafer=layout.wafer,
+        wafer=wafer_names(preamble, options.columns),
         specs=layout.specs,
-        setup=layout.setup,
+        setup=read_setup(preamble),
+        started=start_time(preamble + layout.both_ways(footer)),
     )
     return read_sheet(sheet, options, columns)
 
@@ -121,6 +133,17 @@ def _separated(data: bytes, separators: str, line_word: str, options: ReadOption
     return max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
 
 
+def _without_footer(text: _Text, layout: TableLayout) -> tuple[_Text, list[Row]]:
+    """Only the end of the file is looked at, so a note among the dies stays there and is refused."""
+    count = layout.trailing_notes(row for _, row in islice(text.lines_backwards(), _MOST_FOOTER_LINES))
+    if not (lines := list(islice(text.lines_backwards(), count))):
+        return text, []
+    at, word = first_cell(lines[-1][1])
+    if count == 1 and not text.data.endswith((b"\n", b"\r")) and cell(layout.shape.example, at).startswith(word[:2]):
+        return text, []  # It may be the start of a die's row.
+    return replace(text, data=text.data[: lines[-1][0]]), [row for _, row in reversed(lines)]
+
+
 def _read_table(
     text: _Text, layout: TableLayout, columns: Columns, sample: Sequence[Row], options: ReadOptions
 ) -> pa.Table:
@@ -146,7 +169,6 @@ def _likely_types(
     sample: Sequence[Row], width: int, columns: Columns, options: ReadOptions
 ) -> tuple[list[pa.DataType], str]:
     tests = {columns.roles["value"]} if columns.is_long else set(columns.others)
-    is_number = re.compile(ANY_NUMBER).match
     words = {at for at, cell in enumerate(max(sample, key=extent)) if not (is_number(cell) or cell in BLANKS)}
     commas = [cell for row in sample for at, cell in enumerate(row) if "," in cell and at in tests]
     decimal = options.decimal or (commas and decimal_mark([pa.array(commas)])) or "."

@@ -12,14 +12,14 @@ from waferscreen.attempts.identity import joint_codes
 from waferscreen.readers.dies import Group, Names, group, in_good_bin, rows_by_code
 from waferscreen.readers.options import ReadOptions, check_limit
 from waferscreen.readers.tables.cells import VERDICT_WORDS, Column, is_text, stored_type
-from waferscreen.readers.tables.columns import DIE_ROLES, MAPPING_HINT, Columns, plain
+from waferscreen.readers.tables.columns import DIE_ROLES, MAPPING_HINT, VAGUE_VERDICT, Columns, plain
+from waferscreen.readers.tables.lookalikes import check_no_unread_fails, check_suspect, suspects
 from waferscreen.readers.tables.times import read_times
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import ABSENT, Indices, Mask, Setup, Spec, Wafer
 
 _SUMMARY = r"(?i)^((grand |sub)?totals?|sum|mean|average|avg|median|std ?dev|stdev|min|max):?$"
 _UNNAMED = Names("", "", "")
-_MAYBE_VERDICTS = ("result", "testresult", "status", "verdict", "outcome")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class Sheet:
     """For rows that do not name their own."""
     specs: Mapping[str, Spec] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup)
+    started: tuple[float, bool] = (np.nan, False)
+    """The test time of rows that have no column for it, and whether it is local."""
 
     def columns(self, positions: Sequence[int]) -> dict[int, Column]:
         ordered = sorted(positions)
@@ -76,7 +78,7 @@ def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
         raise InputError(f"column {(ids.get('die_x') or ids['die_y']).name!r} is the only coordinate; {MAPPING_HINT}.")
     if "passed" not in ids and (verdicts := _verdicts_by_content(sheet, layout, options)):
         ids["passed"] = verdicts
-    dies = Wafer.of(np.empty((sheet.rows, 0)), (), setup=sheet.setup, **_die_columns(ids, sheet.rows, options))
+    dies = Wafer.of(np.empty((sheet.rows, 0)), (), setup=sheet.setup, **_die_columns(ids, sheet, options))
     coded = [
         ids[role].coded() if role in ids else (np.array([default], dtype=object), np.zeros(sheet.rows, np.intp))
         for role, default in sheet.wafer._asdict().items()
@@ -85,10 +87,12 @@ def read_rows(sheet: Sheet, layout: Columns, options: ReadOptions) -> Rows:
     check_limit(len(firsts), options.limits.wafers, "wafers")
     rows = Rows(list(map(Names, *(names[codes[firsts]] for names, codes in coded))), wafers, dies)
     _check_all_are_dies(rows, ids)
+    _check_lookalikes(sheet, layout, ids, dies, options)
     return rows
 
 
-def _die_columns(ids: Mapping[str, Column], count: int, options: ReadOptions) -> dict[str, Any]:
+def _die_columns(ids: Mapping[str, Column], sheet: Sheet, options: ReadOptions) -> dict[str, Any]:
+    count = sheet.rows
     dies: dict[str, Any] = {
         role: ids[role].integers() if role in ids else np.full(count, ABSENT, dtype=np.int32)
         for role in ("die_x", "die_y", "site", "hard_bin", "soft_bin")
@@ -100,19 +104,36 @@ def _die_columns(ids: Mapping[str, Column], count: int, options: ReadOptions) ->
         dies["aborted"] = ids["aborted"].verdicts() > 0
     if "part_id" in ids:
         dies["part_id"] = ids["part_id"].texts()
-    if "tested_at" in ids:
-        dies["tested_at"], dies["local_time"] = read_times(ids["tested_at"])
+    dies["tested_at"], dies["local_time"] = read_times(ids["tested_at"]) if "tested_at" in ids else sheet.started
     return dies
 
 
 def _verdicts_by_content(sheet: Sheet, layout: Columns, options: ReadOptions) -> Column | None:
     """A column with a vague name such as Result is the verdict if it says pass or fail."""
-    names = sheet.schema.names
-    vague = [at for at in layout.others if plain(names[at]) in _MAYBE_VERDICTS and names[at] not in options.columns]
+    vague = [at for at, name in _unexplained(sheet, layout, options).items() if VAGUE_VERDICT.fullmatch(plain(name))]
     for column in sheet.columns(sheet.text_columns(vague)).values():
         if any(text.casefold() in VERDICT_WORDS for text in column.distinct[0].to_pylist()):
             return column
     return None
+
+
+def _unexplained(sheet: Sheet, layout: Columns, options: ReadOptions) -> dict[int, str]:
+    """The names of the columns that have no role and no mapping."""
+    names = sheet.schema.names
+    return {at: names[at] for at in (*layout.aside, *layout.others) if names[at] not in options.columns}
+
+
+def _check_lookalikes(
+    sheet: Sheet, layout: Columns, ids: Mapping[str, Column], dies: Wafer, options: ReadOptions
+) -> None:
+    """A column with a unit is a test, whatever its name."""
+    names = _unexplained(sheet, layout, options)
+    unitless = {at: name for at, name in names.items() if name not in sheet.specs or not sheet.specs[name].unit}
+    found = suspects(unitless, {*ids, *["wf_key"] * bool(sheet.wafer.wf_key or options.wf_key)})
+    for at, column in sheet.columns(list(found)).items():
+        check_suspect(column, found[at])
+    for column in sheet.columns([] if "passed" in ids else sheet.text_columns(list(names))).values():
+        check_no_unread_fails(column, dies)
 
 
 def _check_all_are_dies(rows: Rows, ids: Mapping[str, Column]) -> None:

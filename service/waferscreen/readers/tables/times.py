@@ -15,6 +15,7 @@ from waferscreen.readers.tables.columns import MAPPING_HINT
 from waferscreen_model.wafer import Doubles, Mask
 
 _DAY_AND_MONTH = r"(\d{1,2})[./-](\d{1,2})[./-]\d{4}"
+_TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d[:.\d]*( ?[AP]M)?").fullmatch
 _SPREADSHEET_DAYS, _SPREADSHEET_EPOCH_DAY = (30_000, 70_000), 25_569
 _LAST_SECOND = 1e10
 _TIME = np.dtype([("seconds", np.float64), ("local", np.bool_)])
@@ -37,6 +38,14 @@ def read_times(column: Column) -> tuple[Doubles, Mask]:
     return np.asarray(times), local & ~np.isnan(times)
 
 
+def read_time(text: str) -> tuple[float, bool] | None:
+    """One time and whether it is local; None if it is not clear."""
+    with suppress(ValueError, OverflowError):
+        seconds, local = _seconds(text, _day_first([text]))
+        return (seconds, local) if abs(seconds) <= _LAST_SECOND else None
+    return None
+
+
 def _as_timestamps(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The quick way, for a column of timestamps or of ISO 8601 throughout."""
     if pa.types.is_timestamp(cells.type):
@@ -56,7 +65,7 @@ def _day_first(texts: list[str]) -> bool | None:
 
 
 def _seconds(text: str, day_first: bool | None) -> tuple[float, bool]:
-    if text in BLANKS:
+    if text in BLANKS or _TIME_OF_DAY(text):
         return math.nan, False
     if re.match(NUMBER, text) and not re.fullmatch(r"20\d{6}(\d{6})?", text):
         return _from_number(float(text))

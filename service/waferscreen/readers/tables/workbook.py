@@ -12,7 +12,8 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from waferscreen.readers.containers import Body, errors_named, inflated
 from waferscreen.readers.options import Limits, ReadOptions, check_limit
 from waferscreen.readers.tables.delimited import read_delimited
-from waferscreen.readers.tables.layout import Row, find_header, head_of, roles_in
+from waferscreen.readers.tables.layout import find_header, head_of, roles_in
+from waferscreen.readers.tables.lines import Row
 from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 

@@ -27,6 +27,7 @@ SAVED_OTHERWISE = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,,,,\n"),
     "rows of separators": CLEAN + ",,,,,,\n",
     "title": "Probe results, week 3\n\n" + CLEAN,
+    "totals": CLEAN + "Total,,6,-6,,7.5e-6,1235\nExported by probe 3\n",
     "group row": ",,,,,Power,Power\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators on dies": HEADER + DIES.replace("\n", ",\n"),
@@ -86,8 +87,8 @@ def test_without_verdicts_good_bins_pass_and_without_bins_every_die_does(wafers_
 
 
 def test_column_mapping_covers_other_names(wafers_in):
-    mapping = {"Slice": "wf_key", "C": "die_x", "R": "die_y", "X": "test", "Shift": "ignore"}
-    (wafer,) = wafers_in("Slice,C,R,X,Shift\n01,4,5,0.5,2\n", columns=mapping)
+    mapping = {"Disc": "wf_key", "C": "die_x", "R": "die_y", "X": "test", "Shift": "ignore"}
+    (wafer,) = wafers_in("Disc,C,R,X,Shift\n01,4,5,0.5,2\n", columns=mapping)
     assert (wafer.wf_key, by_position(wafer)) == ("01", {(4, 5): ({"X": 0.5}, True)})
 
 
@@ -123,11 +124,11 @@ REFUSED = [
     (CLEAN.replace("1.5e-6", "open"), "line 2, column 'iddq µA': 'open'"),
     ("Title\n\n" + CLEAN.replace("\nLé,01,3,", "\n\nLé,01,3.5,"), "line 7, column 'die_x': '3.5' is not a whole"),
     ("a,b\n1,1.5 mA\n2,2.5 mA\n", "'1.5 mA' is not a plain number"),
-    ('a,b\n1.5,"1,234.5"\n', "'1,234.5' is not a plain number"),
+    ('a,b\n1.5,"1,23.5"\n1.5,2\n', "'1,23.5' is not a plain number"),
     ("a;b\n1,5;2.000\n", "'2.000' is not a plain number"),
     (HEADER + DIES.replace(".", ","), "line 2 has 9 cells where the header has 7"),
-    (CLEAN + "Exported by probe 3\n", "line 5 has 1 cells"),
-    (CLEAN + "Total,,6,-6,,7.5e-6,1235\n", "'Total' marks a summary"),
+    (CLEAN + "Exported by probe 3\n" + DIES, "line 5 has 1 cells"),
+    (CLEAN + "Total,,6,-6,,7.5e-6,1235\n" + DIES, "'Total' marks a summary"),
     (CLEAN + ",,4,-2,true,1,1\n", "line 5, column 'lot_key': an empty cell"),
     (HEADER + ",,,,,9,2\n" + DIES, "line 2, column 'lot_key': an empty cell"),
     ("x,y,a\n,,9\n1,1,2\n", "line 2, column 'x': an empty cell names no die"),
@@ -136,7 +137,7 @@ REFUSED = [
     ("Pass/Fail,a\n1,5\n", "'1' is not a clear verdict"),
     ("tested_at,a\n01/02/2026,5\n", "'01/02/2026' is not a clear date"),
     ("tested_at,a\n31 Jan 2026 14:05 CST,5\n", "CST' is not a clear date"),
-    ("a,b,a\n1,2,3\n", "2 columns are named 'a'"),
+    ("x,y,x,a\n1,2,3,4\n", "2 columns are named 'x'"),
     ("X,X_COORD,Y,a\n1,2,3,4\n", "both 'X' and 'X_COORD' could be die_x"),
     ("X,a\n1,2\n", "the only coordinate"),
     ("a,,b\n1,2,3\n", "line 2 has a number in column 2, which has no name"),

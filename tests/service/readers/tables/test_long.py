@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from tests.service.readers.table_files import by_position, parquet
@@ -48,3 +50,8 @@ def test_only_the_last_attempt_counts(wafers_in, tests, times, expected):
 def test_unclear_long_table_is_refused(wafers_in, table, cause):
     with pytest.raises(InputError, match=cause):
         wafers_in(table)
+
+
+def test_limit_that_differs_from_die_to_die_is_not_the_tests(wafers_in):
+    spec = wafers_in("x,y,test,value,low,high\n1,2,a,1,0,2\n1,3,a,3,0,4\n")[0].specs["a"]
+    assert spec.low == 0 and math.isnan(spec.high)
