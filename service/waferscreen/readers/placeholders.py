@@ -26,9 +26,11 @@ def without_placeholders(dies: Wafer) -> Wafer:
 
 def _standing_still(dies: Wafer) -> Mask:
     """Many parts at each position, and at most one position for each site."""
-    rows = np.flatnonzero(located := dies.located)
-    if len(rows) > _USUAL_TRIES:
-        position, firsts = joint_codes(dies.die_x[rows], dies.die_y[rows])
+    located, x, y = dies.located, dies.die_x, dies.die_y
+    first = np.argmax(located)
+    if np.count_nonzero(located & (x == x[first]) & (y == y[first])) > _USUAL_TRIES:
+        rows = np.flatnonzero(located)
+        position, firsts = joint_codes(x[rows], y[rows])
         sites = len(joint_codes(dies.site[rows])[1])
         if len(firsts) <= sites and all(_too_many_for_a_die(dies, rows[position == at]) for at in range(len(firsts))):
             return located
