@@ -1,5 +1,6 @@
 """Replies that are not a plain record: result tables and files."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ _TABLE_KINDS = {
     "application/parquet": "parquet",
 }
 TABLE_CONTENT: dict[str, Any] = {"content": {MEDIA_TYPES["csv"]: {}, MEDIA_TYPES["parquet"]: {}}}
+CSV_ONLY: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {MEDIA_TYPES["csv"]: {}}}}}
 
 
 def table_reply(accept: str, table: pa.Table, head: BaseModel | None = None) -> Response:
@@ -45,3 +47,9 @@ def _preferred_kind(accept: str) -> str | None:
             # A quality has one digit before its point, so the texts sort as the numbers do.
             ranked.append(((quality or "1").rstrip("0."), _TABLE_KINDS.get(media_type)))
     return max(ranked, key=lambda pair: pair[0], default=("", None))[1]
+
+
+def csv_reply(name: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> Response:
+    """A download of rows that hold plain values, or lists of texts."""
+    table = pa.table({column: [row.get(column) for row in rows] for column in columns})
+    return Response(table_bytes(table, "csv"), headers=attachment(name), media_type=MEDIA_TYPES["csv"])

@@ -1,5 +1,6 @@
 """The registry of model versions. The database names the active one, so every replica sees a swap at once."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -94,21 +95,26 @@ def activate(
         return _versions(connection, id=model.id)[0]
 
 
-def roll_back(service: Service, caller: Caller, product: str) -> ModelVersion:
-    """Undo the last activation that has not been undone."""
+def roll_back(service: Service, caller: Caller, product: str, active: str | None = None) -> ModelVersion:
+    """Undo the last activation that has not been undone. With `active`, only if that is the version in use."""
     caller.require("administer", product)
-    history = list_activations(service, caller, product)
-    stack: list[str] = []
-    for activation in reversed(history):
-        stack = stack[:-1] if activation.rollback else [*stack, activation.version]
+    stack = standing_activations(list_activations(service, caller, product))
     if len(stack) < 2:
         raise ConflictError(f"Product {product} has no earlier model to go back to.")
     model = _checked_and_warm(service, product, stack[-2])
     with service.database.writing() as connection:
-        if find_product(connection, product, lock=True).model_version != stack[-1]:
-            raise ConflictError(f"The model of product {product} has just been changed by someone else.")
+        if {find_product(connection, product, lock=True).model_version, active or stack[-1]} != {stack[-1]}:
+            raise ConflictError(f"The model of product {product} has just been changed; look again.")
         _swap(connection, caller, model, rollback=True)
         return _versions(connection, id=model.id)[0]
+
+
+def standing_activations(history: Sequence[Activation]) -> list[str]:
+    """The versions that were activated and not rolled back, the active one last."""
+    stack: list[str] = []
+    for activation in reversed(history):
+        stack = stack[:-1] if activation.rollback else [*stack, activation.version]
+    return stack
 
 
 def list_activations(service: Service, caller: Caller, product: str) -> list[Activation]:

@@ -10,7 +10,8 @@ import pyarrow as pa
 from waferscreen.access.callers import Caller
 from waferscreen.records import Page, Record
 from waferscreen.results.failures import Failure, WithdrawnFailure, with_notes, withdrawn_failures_of_die
-from waferscreen.results.wafers import WaferRecord, WaferState, find_wafer, load_state
+from waferscreen.results.test_names import known_tests, matching_tests
+from waferscreen.results.wafers import WaferRecord, WaferState, get_state, load_state
 from waferscreen.runtime.service import Service
 from waferscreen.screening.result_table import decided, integers
 from waferscreen.screening.shipping import WITHDRAWN, Disposition, Status
@@ -75,6 +76,7 @@ class StoredDie(DieResult):
 
 class DieDetail(Record):
     wafer: WaferRecord
+    revision: int
     die: ScreenedDie
     neighbours: list[ScreenedDie]
     history: list[StoredDie]
@@ -83,6 +85,14 @@ class DieDetail(Record):
     """Its own and its wafer's."""
     failures: list[Failure]
     withdrawn_failures: list[WithdrawnFailure]
+
+
+def with_test_in_full(service: Service, caller: Caller, wanted: DieFilter) -> DieFilter:
+    """Where a number or a part of a name fits just one test, the filter with that test's name."""
+    if not wanted.test:
+        return wanted
+    found = matching_tests(wanted.test, known_tests(service, caller, wanted.product, wanted.test))
+    return wanted.model_copy(update={"test": found[0]}) if len(found) == 1 else wanted
 
 
 def list_dies(service: Service, caller: Caller, wanted: DieFilter, paging: Paging) -> Page[StoredDie]:
@@ -112,17 +122,19 @@ def export_dies(service: Service, caller: Caller, wanted: DieFilter) -> Iterator
         after = _place(found[-1])
 
 
-def get_die(service: Service, caller: Caller, wafer_id: int, row: int) -> DieDetail:
+def get_die(service: Service, caller: Caller, wafer_id: int, row: int, revision: int | None = None) -> DieDetail:
+    """The result, neighbours and dispositions are as they were at `revision`."""
+    state = get_state(service, caller, wafer_id, revision)
+    state.check_row(row)
     with service.database.reading() as connection:
-        state = load_state(connection, find_wafer(connection, caller, "read results", wafer_id))
-        state.check_row(row)
-        states = (load_state(connection, state.record, number) for number in range(1, state.revision.number + 1))
+        states = (load_state(connection, state.record, number) for number in range(1, state.record.revision + 1))
         history = [_as_stored(one, row) for one in states if row < len(one.table)]
         confirmed = with_notes(connection, failures_of_die(connection, wafer_id, row))
         withdrawn = withdrawn_failures_of_die(connection, wafer_id, row)
     die, *neighbours = state.table.take([row, *_neighbours(state.table, row)]).to_pylist()
     return DieDetail(
         wafer=state.record,
+        revision=state.revision.number,
         die=die,
         neighbours=neighbours,
         history=history,

@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from waferscreen.access.callers import Caller
-from waferscreen.errors import ConflictError, NotFoundError
+from waferscreen.errors import ConflictError
 from waferscreen.records import Record
+from waferscreen.results.test_names import the_test
 from waferscreen.results.wafers import WaferState, get_state
 from waferscreen.runtime.service import Service
 from waferscreen_model.scoring.model import Examined, Model
@@ -62,18 +63,6 @@ class TestValues(Record):
     high: float | None
     values: Numbers
     """One for each die row."""
-
-
-class WhatIf(Record):
-    """The model's own decisions at another yield, before any binding rule."""
-
-    target_yield: float
-    threshold: float
-    scored: int
-    screened: int
-    newly_screened: list[int]
-    cleared: list[int]
-    """Both are die rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,28 +151,12 @@ def values_of_test(
 ) -> TestValues:
     """A test of the model's comes under the model's name and unit; any other as it was logged."""
     with inspect(service, caller, wafer_id, revision) as stored:
+        test = the_test(test, list(dict.fromkeys([*stored.model.tests, *stored.wafer.tests])))
         wafer = stored.model.align(stored.wafer, stored.approvals).wafer if test in stored.model.tests else stored.wafer
-        if test not in wafer.tests:
-            raise NotFoundError(f"{wafer.name} has no test {test}.")
         spec = wafer.specs.get(test, Spec())
         low, high = _numbers(np.array([spec.low, spec.high]))
         values = _numbers(stored.state.revision.by_row(wafer.values[:, wafer.tests.index(test)], np.nan))
     return TestValues(test=test, unit=spec.unit, low=low, high=high, values=values)
-
-
-def what_if(service: Service, caller: Caller, wafer_id: int, target_yield: float) -> WhatIf:
-    revision = get_state(service, caller, wafer_id).revision
-    threshold = service.bundles.load(revision.model).threshold(target_yield)
-    score = revision.results["score"].to_numpy()
-    screened, before = score > threshold, score > revision.summary.threshold
-    return WhatIf(
-        target_yield=target_yield,
-        threshold=threshold,
-        scored=int((~np.isnan(score)).sum()),
-        screened=int(screened.sum()),
-        newly_screened=np.flatnonzero(screened & ~before).tolist(),
-        cleared=np.flatnonzero(before & ~screened).tolist(),
-    )
 
 
 def _tests_of(model: Model) -> ModelTests:

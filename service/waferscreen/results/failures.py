@@ -122,6 +122,14 @@ def count_failures(service: Service, caller: Caller, product: str) -> int:
         return failure_count(connection, product)
 
 
+def count_failed(service: Service, caller: Caller, dies: Sequence[tuple[int, int]]) -> int:
+    """How many of these, each a wafer's id and a row, have a confirmed failure."""
+    with service.database.reading() as connection:
+        wafers = [find_wafer(connection, caller, "decide", one) for one in {wafer_id for wafer_id, _ in dies}]
+        confirmed = (failure for wafer in wafers for failure in find_rows(connection, failures, wafer_id=wafer.id))
+        return len({(failure.wafer_id, failure.die_row) for failure in confirmed}.intersection(dies))
+
+
 def with_notes(connection: Connection, rows: Sequence[Row], until: datetime | None = None) -> list[Failure]:
     notes: dict[int, list[Note]] = {row.id: [] for row in rows}
     for note in notes_on(connection, list(notes)):

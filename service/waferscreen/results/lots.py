@@ -15,7 +15,7 @@ from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import Action
 from waferscreen.screening.summary import SiteSummary
 from waferscreen.store.database import Connection, Row
-from waferscreen.store.lots import LotFilter, lot_page, pareto_rows, stacked_rows
+from waferscreen.store.lots import LotFilter, lot_count, lot_page, pareto_rows, stacked_rows
 from waferscreen.store.paging import Paging
 from waferscreen.store.rows import find_row, find_rows
 from waferscreen.store.tables import COUNTS, lots, wafers
@@ -84,6 +84,11 @@ def list_lots(service: Service, caller: Caller, wanted: LotFilter, paging: Pagin
         rows, cursor = lot_page(connection, caller.scope("read results", wanted.product), wanted, paging)
         members = _wafers_of(connection, [row.id for row in rows])
     return Page(items=[LotRecord.of(row, **_totals(members[row.id])) for row in rows], next_cursor=cursor)
+
+
+def count_lots(service: Service, caller: Caller, wanted: LotFilter) -> int:
+    with service.database.reading() as connection:
+        return lot_count(connection, caller.scope("read results", wanted.product), wanted)
 
 
 def get_lot(service: Service, caller: Caller, lot_id: int) -> LotDetail:

@@ -26,6 +26,7 @@ _WAFERS_PER_REQUEST = 50
 _RESULTS_PER_REQUEST = 30_000_000
 _RESULTS_PER_DIE = 500
 
+_CLOSE = 0.5
 _SIGNATURE_TESTS = 16
 _USUAL_SIGMAS = 1.0
 _GROSS_SIGMAS = 6.0
@@ -46,6 +47,8 @@ class SignatureTest(Record):
 class SimilarDie(DieResult):
     similarity: float
     """The weighted share of the signature that the die shows: 1 is all of it, and an ordinary die is near 0."""
+    sequence: int
+    """Its wafer's, for a disposition."""
 
 
 class SimilarLot(Record):
@@ -58,6 +61,9 @@ class SimilarDies(Record):
     signature: list[SignatureTest]
     lots: list[SimilarLot]
     """The lot with the closest die first."""
+    dies_searched: int
+    close_dies: int
+    """How many of those show at least half of the signature, whether `limit` let them into `lots` or not."""
     wafers_searched: int
     wafers_skipped: int
     """Those that the die's model cannot read: they are from another test program, or their files are damaged."""
@@ -95,8 +101,8 @@ def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, sear
     wafers, cursor = _next_wafers(service, caller, product, len(model.tests), search)
     scan = _Scan(service, caller, model, signature, (wafer_id, row), search.limit)
     closest = list(in_parallel(scan.closest, wafers))
-    found = [(wafer, die) for wafer, dies in zip(wafers, closest, strict=True) for die in dies or ()]
-    skipped = closest.count(None)
+    searched = [(wafer, *one) for wafer, one in zip(wafers, closest, strict=True) if one is not None]
+    found = [(wafer, die) for wafer, dies, _ in searched for die in dies]
     lots: dict[int, SimilarLot] = {}
     for wafer, die in sorted(found, key=lambda pair: -pair[1].similarity)[: search.limit]:
         lots.setdefault(wafer.lot_id, SimilarLot(lot_id=wafer.lot_id, lot_key=wafer.lot_key, dies=[])).dies.append(die)
@@ -104,7 +110,12 @@ def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, sear
         SignatureTest(test=model.tests[test], deviation=deviation, weight=weight)
         for test, deviation, weight in zip(signature.tests, signature.deviation, signature.weight, strict=True)
     ]
-    counts = {"wafers_searched": len(wafers) - skipped, "wafers_skipped": skipped}
+    counts = {
+        "dies_searched": sum(wafer.shipped for wafer, _, _ in searched),
+        "close_dies": sum(close for _, _, close in searched),
+        "wafers_searched": len(searched),
+        "wafers_skipped": len(wafers) - len(searched),
+    }
     return SimilarDies(signature=tests, lots=list(lots.values()), **counts, next_cursor=cursor)
 
 
@@ -136,10 +147,10 @@ class _Scan:
     origin: tuple[int, int]
     limit: int
 
-    def closest(self, wafer: WaferRecord) -> list[SimilarDie] | None:
-        """None for a wafer that has to be skipped."""
+    def closest(self, wafer: WaferRecord) -> tuple[list[SimilarDie], int] | None:
+        """With the number of close dies in all. None for a wafer that has to be skipped."""
         if not wafer.shipped:
-            return []
+            return [], 0
         state = get_state(self.service, self.caller, wafer.id)
         with self.service.admission.inspection():
             try:
@@ -151,4 +162,6 @@ class _Scan:
         if wafer.id == self.origin[0]:
             similarity[self.origin[1]] = 0
         rows = np.argsort(-similarity, kind="stable")[: min(self.limit, int((similarity > 0).sum()))]
-        return [SimilarDie(**die, similarity=similarity[die["die_row"]]) for die in state.table.take(rows).to_pylist()]
+        dies, sequence = state.table.take(rows).to_pylist(), state.record.sequence
+        closest = [SimilarDie(**die, similarity=similarity[die["die_row"]], sequence=sequence) for die in dies]
+        return closest, int((similarity >= _CLOSE).sum())

@@ -35,8 +35,8 @@ def _known_zone(name: str) -> str:
 
 
 class RuleLimits(StrictRecord):
-    pat_sigmas: _Sigmas = 6.0
-    nnr_sigmas: _Sigmas = 6.0
+    pat_sigmas: _Sigmas = Field(6.0, description="How far from the median the limits of dynamic and static PAT lie.")
+    nnr_sigmas: _Sigmas = Field(6.0, description="How far a result may be from those of the nearest dies.")
     gdbn_share: _Share = Field(0.5, description="Of a die's adjacent dies, the share that failed.")
     zpat_share: _Share = Field(0.5, description="Of the lot's wafers, the share on which a position failed.")
     yield_sigmas: _Sigmas = Field(3.0, description="For the yield and each fail bin.")
@@ -74,9 +74,9 @@ class MapStyle(StrictRecord):
     scrap_bin: BadBin = Field(0xE2, description="Dies that passed and were scrapped.")
     fail_bin: BadBin = Field(0xF0, description="Dies that the tester failed.")
     fail_bins: dict[int, BadBin] = Field({}, description="A code for a tester's hard bin, in place of fail_bin.")
-    flat: Side | None = None
-    x_grows: Literal["left", "right"] | None = None
-    y_grows: Literal["up", "down"] | None = None
+    flat: Side | None = Field(None, description="Where the flat or notch lies on the prober, if the files do not say.")
+    x_grows: Literal["left", "right"] | None = Field(None, description="The way in which die_x counts up.")
+    y_grows: Literal["up", "down"] | None = Field(None, description="The way in which die_y counts up.")
     x_range: _Pair | None = Field(None, description="The grid's lowest and highest die_x. Unset: as in training.")
     y_range: _Pair | None = Field(None, description="The grid's lowest and highest die_y.")
     reference_die: _Pair | None = Field(None, description="Its die_x and die_y. Unset: the leftmost of the top row.")
@@ -97,7 +97,9 @@ class MapStyle(StrictRecord):
 
 
 class Recipe(StrictRecord):
-    target_yield: float | None = Field(None, gt=0, lt=1, description="Unset: the yield that the model was trained for.")
+    target_yield: float | None = Field(
+        None, gt=0, lt=1, description="The share of healthy dies to pass, such as 0.995. Unset: the model's own."
+    )
     binding: tuple[RuleName, ...] = Field((), description="The rules that screen a die. The others only advise.")
     test_rules: tuple[TestRule, ...] = Field(
         (), description="Rules that screen a die on chosen tests only, with their own sigmas and sides."

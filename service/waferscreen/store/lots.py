@@ -1,6 +1,6 @@
 """Queries of lots, and of what their wafers add up to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -68,6 +68,14 @@ def pareto_rows(connection: Connection, wafer_ids: Sequence[int], limit: int) ->
     test = die_tests.c.test
     query = sa.select(test, leads, appears).where(die_tests.c.wafer_id.in_(wafer_ids)).group_by(test)
     return connection.execute(query.order_by(leads.desc(), appears.desc(), test).limit(limit)).all()
+
+
+def screens_led_by(connection: Connection, wafer_ids: Sequence[int], tests: Collection[str]) -> Sequence[Row]:
+    """The screened dies whose worst test is one of these."""
+    same_die = (die_tests.c.wafer_id == dies.c.wafer_id) & (die_tests.c.die_row == dies.c.die_row)
+    query = sa.select(*dies.c["wafer_id", "die_x", "die_y", "site"], die_tests.c.test).join(die_tests, same_die)
+    wanted = (die_tests.c.wafer_id.in_(wafer_ids), die_tests.c.rank == 1, die_tests.c.test.in_(tests))
+    return connection.execute(query.where(*wanted).order_by(*dies.primary_key)).all()
 
 
 def yield_rows(connection: Connection, product: str, limit: int) -> Sequence[Row]:

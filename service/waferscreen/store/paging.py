@@ -1,19 +1,22 @@
 """Cursors: a row's place in an order, as opaque text."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from types import GenericAlias
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import to_json
 
+from waferscreen.records import Page
 from waferscreen.store.database import Connection, Query, Row
 from waferscreen.store.search import Int32
 from waferscreen.store.tables import UtcTime
 from waferscreen_model.errors import InputError
+
+_Item = TypeVar("_Item")
 
 RowPage = tuple[Sequence[Row], str | None]
 """Some rows, and the cursor of the next ones."""
@@ -31,6 +34,14 @@ class Paging(BaseModel):
             return TypeAdapter(shape).validate_json(base64.urlsafe_b64decode(self.cursor + "=="))
         except ValueError:
             raise InputError("The cursor is not one that this route gave; start again without it.") from None
+
+
+def every_item(page_at: Callable[[Paging], Page[_Item]]) -> Iterator[_Item]:
+    cursor: str | None = ""
+    while cursor is not None:
+        page = page_at(Paging(limit=500, cursor=cursor))
+        yield from page.items
+        cursor = page.next_cursor
 
 
 def cursor_at(place: Sequence[Any]) -> str:

@@ -54,7 +54,7 @@ def find_product(connection: Connection, name: str, lock: bool = False) -> Row:
 def product_rows(connection: Connection, scope: Scope) -> Sequence[Row]:
     """By name, each with its active model's setup and its current recipe."""
     joined = products.join(recipes, _CURRENT).outerjoin(models, _ACTIVE)
-    query = sa.select(products, models.c.setup, recipes.c.recipe).select_from(joined)
+    query = sa.select(products, *models.c["setup", "target_yield"], recipes.c.recipe).select_from(joined)
     return connection.execute(query.where(in_scope(products.c.name, scope)).order_by(products.c.name)).all()
 
 

@@ -1,6 +1,6 @@
 """Checks the session cookie on page routes, and shows their errors as pages."""
 
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -11,11 +11,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from waferscreen.access.keys import recognize
 from waferscreen.api import problems
 from waferscreen.errors import AuthenticationError
+from waferscreen.web.forms import SIGN_IN, StaleFormError
 from waferscreen.web.rendering import render
 from waferscreen.web.sessions import read_session
 
-SIGN_IN = "/sign-in"
-_FOLDERS = frozenset({"", "sign-in", "sign-out", "lots", "wafers", "dies", "products"})
+_NOT_PAGES = frozenset({"v1", "healthz", "readyz", "metrics", "openapi.json", "docs", "static"})
 _HEADERS = {
     # Plotly styles its charts inline and draws heat maps as data images.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -56,15 +56,25 @@ async def answer(request: Request, error: Exception) -> Response:
     if not _is_page(request.scope) or request.headers.get("accept") == "application/json":
         return problems.respond(error)
     if isinstance(error, AuthenticationError):
-        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        comes_back = request.method == "GET" and wanted != "/"
-        return RedirectResponse(SIGN_IN + (f"?{urlencode({'next': wanted})}" if comes_back else ""), 303)
-    problem = problems.describe(error)
-    return render(request, "error.html", problem.status, problem=problem)
+        return _to_sign_in(request)
+    problem, typed = problems.describe(error), request.scope["state"].get("typed", [])
+    may_resend = isinstance(error, StaleFormError)
+    return render(request, "error.html", problem.status, problem=problem, fields=typed, may_resend=may_resend)
+
+
+def _to_sign_in(request: Request) -> Response:
+    """A form goes there whole, so that what was typed in it can be sent after the sign-in."""
+    path = quote(request.scope["path"])
+    if request.method == "POST" and request.headers.get("content-length", "0") != "0":
+        return RedirectResponse(f"{SIGN_IN}?{urlencode({'resend': path})}", 307)
+    wanted = path + (f"?{request.url.query}" if request.url.query else "")
+    comes_back = request.method == "GET" and wanted != "/"
+    return RedirectResponse(SIGN_IN + (f"?{urlencode({'next': wanted})}" if comes_back else ""), 303)
 
 
 def _is_page(scope: Scope) -> bool:
-    return scope["path"].removeprefix("/").partition("/")[0] in _FOLDERS
+    """A mistyped address is one too."""
+    return scope["path"].removeprefix("/").partition("/")[0] not in _NOT_PAGES
 
 
 def _recognize(request: Request) -> None:

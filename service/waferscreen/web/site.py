@@ -12,13 +12,13 @@ from starlette.exceptions import HTTPException
 
 from waferscreen.web.forms import checked_form
 from waferscreen.web.rendering import load_templates
-from waferscreen.web.routes import dies, lots, products, signing, wafers
+from waferscreen.web.routes import dies, failures, lots, models, recipes, signing, submissions, wafers
 from waferscreen.web.session_auth import SessionAuth, answer
 
 
 def install(app: FastAPI) -> None:
     """Call it after adding `KeyAuth`, so that `SessionAuth` sees a request first."""
-    for routes in (signing, lots, wafers, dies, products):
+    for routes in (signing, lots, wafers, submissions, dies, models, recipes, failures):
         app.include_router(routes.router, dependencies=[Depends(checked_form)], include_in_schema=False)
     app.state.templates = load_templates(_serve_plotly(app))
     app.mount("/static", _Assets(directory=Path(__file__).with_name("static")))

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from waferscreen.results.explaining import DieExplanation
 from waferscreen.results.wafers import WaferState
 from waferscreen.screening.map_frame import as_drawn
+from waferscreen.screening.result_table import decided
+from waferscreen.screening.shipping import WITHDRAWN
 
 _TESTS_SHOWN = 10
 
@@ -38,14 +41,13 @@ def orientation(state: WaferState) -> dict[str, Any]:
 
 
 def map_table(state: WaferState, brief: bool) -> pa.Table:
-    """The columns that a page's map draws. It uses `cleared`, since `ships` is false for all dies of a held wafer."""
-    more = (
-        ()
-        if brief
-        else ("part_id", "site", "hard_bin", "soft_bin", "score", "screened_before", "in_doubt", "rejected_at")
-    )
-    table = state.table.select(["die_x", "die_y", "decision", *more])
-    return table.append_column("cleared", pa.array(state.shipping.cleared))
+    """The columns that a page's map draws. It tells apart the dies that ship by a release or on a sample's word."""
+    results, ships = state.revision.results, state.shipping.ships
+    special = {"released": ships & ~results["eligible"].to_numpy(), "untested": ships & decided(results, "unscored")}
+    dies = special | state.outcomes
+    outcome = pa.array([*dies, WITHDRAWN]).take(np.select(list(dies.values()), range(len(dies)), len(dies)))
+    more = () if brief else ("part_id", "site", "hard_bin", "soft_bin", "score")
+    return state.table.select(["die_x", "die_y", "decision", *more]).append_column("outcome", outcome)
 
 
 def flagged_dies(state: WaferState) -> pa.Table:

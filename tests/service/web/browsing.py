@@ -1,6 +1,10 @@
 """Uses the pages as a browser would, short of running their scripts."""
 
+import csv
+import html
+import io
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 
 from fastapi.testclient import TestClient
@@ -52,3 +56,42 @@ def signed_in(floor, role=None, products=None):
     key = floor.key(role, role, products)["Authorization"].split()[1] if role else ADMIN_KEY
     assert visitor.sign_in(key).status_code == 303
     return visitor
+
+
+def links(page):
+    return [html.unescape(link) for link in re.findall(r'<a [^>]*href="(/.*?)"', page)]
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub(r"(?s)<script.*?</script>|<.*?>", " ", page)).split())
+
+
+def hidden_fields(page):
+    """Of the page's last form, as a browser would send them."""
+    fields = re.findall(r'(?s)<input type="hidden" name="(.*?)" value="(.*?)">', page.rpartition("<form")[2])
+    return {name: [html.unescape(value) for other, value in fields if other == name] for name, _ in fields}
+
+
+def csv_rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def drawn(page, chart):
+    return page.wait_for_selector(f"#{chart}[data-drawn]")
+
+
+@contextmanager
+def redrawing(page, chart):
+    drawn(page, chart).evaluate("chart => delete chart.dataset.drawn")
+    yield
+    drawn(page, chart)
+
+
+def place_on_screen(page, x, y):
+    return drawn(page, "map").evaluate(
+        """(chart, [x, y]) => {
+            const {xaxis, yaxis} = chart._fullLayout, box = chart.getBoundingClientRect();
+            return [box.x + xaxis._offset + xaxis.l2p(x), box.y + yaxis._offset + yaxis.l2p(y)];
+        }""",
+        [x, y],
+    )

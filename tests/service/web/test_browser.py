@@ -1,71 +1,13 @@
 """The pages with their scripts, in headless Chromium against a real service."""
 
-import shutil
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.conftest import require
-from tests.servers.service import RunningService
 from tests.service.floor import Floor, first
-from tests.service.web.browsing import MARKUP, ODD_LOT, die_page, with_odd_names
+from tests.service.web.browsing import MARKUP, ODD_LOT, die_page, drawn, place_on_screen, redrawing, with_odd_names
 from waferscreen_model.simulate import Fab
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def served(bundle, tmp_path_factory):
-    with RunningService(tmp_path_factory.mktemp("served"), models=[bundle]) as service:
-        yield service
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = require(shutil.which("chromium"), "chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as opened:
-        yield opened
-
-
-@pytest.fixture
-def page(browser, served):
-    """Signed in. A console error, a dialog or a request to anywhere else fails the test."""
-    faults = []
-    with browser.new_context(base_url=served.url, viewport={"width": 1360, "height": 1000}) as context:
-        page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda one: one.url.startswith((served.url, "data:", "blob:")) or faults.append(one.url))
-        page.goto("/")
-        page.get_by_label("API key").fill(served.key)
-        page.get_by_role("button", name="Sign in").click()
-        page.wait_for_url("/")
-        yield page
-    assert faults == []
-
-
-def drawn(page, chart):
-    return page.wait_for_selector(f"#{chart}[data-drawn]")
-
-
-@contextmanager
-def redrawing(page, chart):
-    drawn(page, chart).evaluate("chart => delete chart.dataset.drawn")
-    yield
-    drawn(page, chart)
-
-
-def place_on_screen(page, x, y):
-    return drawn(page, "map").evaluate(
-        """(chart, [x, y]) => {
-            const {xaxis, yaxis} = chart._fullLayout, box = chart.getBoundingClientRect();
-            return [box.x + xaxis._offset + xaxis.l2p(x), box.y + yaxis._offset + yaxis.l2p(y)];
-        }""",
-        [x, y],
-    )
 
 
 def test_an_engineer_goes_from_the_lots_to_a_dies_explanation_releases_it_and_takes_the_map(page, served, wafers):
@@ -88,11 +30,11 @@ def test_an_engineer_goes_from_the_lots_to_a_dies_explanation_releases_it_and_ta
     page.get_by_role("button", name="Search the latest wafers").click()
     expect(page.locator("#similar-dies a.die")).to_have_count(25)
 
-    page.get_by_placeholder("Why?").fill("Reviewed on the bench")
+    page.locator("#dispositions").get_by_placeholder("Why?").fill("Reviewed on the bench")
     page.get_by_role("button", name="Release die").click()
     expect(page.locator("#dispositions")).to_contain_text("Reviewed on the bench")
     page.get_by_role("link", name=f"Wafer {die['wf_key']}").click()
-    expect(page.locator("#legend")).to_contain_text("released: 1")
+    expect(page.locator("#legend")).to_contain_text("Shipping, released: 1")
     with page.expect_download() as download:
         page.get_by_role("button", name="SINF").click()
     assert download.value.path().read_bytes().count(b"E0") == before.count("E0") - 1
@@ -120,14 +62,14 @@ def test_the_map_takes_each_colouring_and_another_yield_and_lies_as_on_the_probe
         page.get_by_label("Test", exact=True).fill(wafers[0].tests[3])
         page.keyboard.press("Enter")
     page.mouse.move(*place_on_screen(page, die["die_x"], die["die_y"]))
-    expect(page.locator("#readout")).to_contain_text("screen")
+    expect(page.locator("#readout")).to_contain_text("Screened")
     shown = float(page.locator("#readout").inner_text().split(" · ")[1].split()[0])
     assert shown == pytest.approx(wafers[0].values[die["die_row"], 3], rel=1e-4)
 
     answer = floor.get(f"/v1/wafers/{die['wafer_id']}/what-if", target_yield=0.8)
     page.get_by_label("At a target yield of").fill("80")
     page.get_by_role("button", name="What if?").click()
-    expect(page.locator("#legend")).to_contain_text(f"would be screened: {len(answer['newly_screened'])}")
+    expect(page.locator("#legend")).to_contain_text(f"Would be screened: {len(answer['newly_screened'])}")
 
 
 def test_odd_names_stay_text_in_the_charts(page, served, wafers):

@@ -8,16 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from tests.quick import train_quickly
-from tests.service.floor import as_file, die_path, first, retested, without_results
-from tests.service.web.browsing import MARKUP, ODD_LOT, ODD_WAFER, die_page, signed_in, with_odd_names
+from tests.service.floor import as_file, first, retested, without_results
+from tests.service.web.browsing import MARKUP, ODD_LOT, ODD_WAFER, die_page, links, signed_in, with_odd_names
 from waferscreen.products.models import activate, upload_model
 from waferscreen_model.bundle.folder import read_bundle, seal, write_bundle
 from waferscreen_model.bundle.manifest import FailureSummary
 from waferscreen_model.simulate import Fab
-
-
-def links(page):
-    return [html.unescape(link) for link in re.findall(r'<a [^>]*href="(/.*?)"', page)]
 
 
 def test_pages_with_nothing_to_show_say_so(embedded):
@@ -49,7 +45,7 @@ def test_a_test_in_the_lots_pareto_leads_to_its_dies_and_their_export(embedded, 
     page = visitor.open(next(link for link in links(visitor.open("/lots/1")) if "test=" in link))
     dies = {die_page(die) for die in embedded.get("/v1/dies", test=worst["test"])["items"]}
     assert {link for link in links(page) if re.search(r"/dies/\d", link)} == dies
-    export = visitor.open(next(link for link in links(page) if "export" in link))
+    export = visitor.open("/dies/export", lot_id=1, test=worst["test"])
     assert len(list(csv.DictReader(io.StringIO(export)))) == len(dies) == worst["appears"]
 
 
@@ -85,7 +81,7 @@ def test_releasing_a_held_wafer_brings_its_ink_map(floor, wafers):
     visitor = signed_in(floor, "engineer")
     assert "sinf" not in re.findall(r"/maps/(\w+)", visitor.open("/wafers/1"))
     assert "unscored" in visitor.send("/wafers/1/maps/sinf", 409).text
-    assert any(visitor.client.get("/wafers/1/map").json()["cleared"])
+    assert "on_hold" in visitor.client.get("/wafers/1/map").json()["outcome"]
 
     visitor.send("/wafers/1/dispositions", 422, action="release", comment="  ")
     visitor.send("/wafers/1/dispositions", action="release", comment="Probe card cleaned", revision=1)
@@ -98,7 +94,7 @@ def test_releasing_a_held_wafer_brings_its_ink_map(floor, wafers):
 def test_a_release_from_a_page_opened_before_a_scrap_is_refused_and_a_double_click_acts_once(floor, wafers):
     floor.submit(without_results(wafers[0]))
     one, other = signed_in(floor, "engineer"), signed_in(floor)
-    [sequence] = re.findall(r'name="sequence" value="(.*?)"', other.open("/wafers/1"))
+    [sequence] = set(re.findall(r'name="sequence" value="(.*?)"', other.open("/wafers/1")))
     for _ in range(2):
         one.send("/wafers/1/dispositions", action="scrap", comment="Cracked", sequence=sequence)
 
@@ -132,24 +128,11 @@ def test_a_release_from_a_page_that_a_reprobe_has_overtaken_is_refused(embedded,
     assert "/dispositions" not in earlier
 
 
-def test_failures_are_recorded_singly_and_from_a_file(embedded, wafers):
-    reply, visitor = embedded.submit(wafers[0]), signed_in(embedded)
-    visitor.send(die_page(reply["dies"][0]) + "/failures", source="burn-in", comment="")
-    table = "lot_key,wf_key,die_x,die_y\n" + "".join(f"L7,01,{d['die_x']},{d['die_y']}\n" for d in reply["dies"][:3])
-
-    visitor.send("/products/demo/failures", 422, {"file": ("r.csv", table + "L7,01,99,99\n")})
-    visitor.send("/products/demo/failures", 422)
-    sent = visitor.send("/products/demo/failures", files={"file": ("r.csv", table)}, source="burn-in")
-
-    assert "2 recorded, 1 already known" in visitor.open(sent.headers["Location"])
-    assert [one["source"] for one in embedded.get(die_path(reply["dies"][2]))["failures"]] == ["burn-in"]
-
-
 def test_closing_a_lot_and_rescoring_with_a_new_model_show_on_the_pages(embedded, admin, wafers, second_bundle):
     embedded.submit(*wafers)
     visitor, version = signed_in(embedded), upload_model(embedded.service, admin, second_bundle).version
     activate(embedded.service, admin, "demo", version)
-    visitor.send("/lots/1/close")
+    visitor.send("/lots/1/close", confirmed="yes")
     assert "Closed by" in visitor.open("/lots/1")
     assert version in visitor.open(visitor.send("/wafers/1/rescore").headers["Location"])
     assert f"<h2>Model {version}" in visitor.open("/products/demo")

@@ -25,8 +25,8 @@ def test_every_page_sends_a_stranger_to_the_sign_in(embedded):
     assert {("GET", "/"), ("POST", "/wafers/1/dispositions")} < set(routes)
     for method, path in routes:
         if path != "/sign-in":
-            reply = stranger.client.request(method, path, data={"token": stranger.token})
-            assert (reply.status_code, reply.headers["Location"].partition("?")[0]) == (303, "/sign-in"), path
+            reply = stranger.client.request(method, path, data={"token": stranger.token}, follow_redirects=True)
+            assert (reply.status_code, reply.url.path) == (200, "/sign-in"), path
 
 
 def test_every_form_needs_its_own_sessions_token(embedded):
@@ -106,7 +106,15 @@ def test_roles_and_products_hold_on_the_pages(embedded, wafers):
 
 def test_pages_and_their_errors_forbid_foreign_scripts_frames_and_caches(embedded):
     visitor = signed_in(embedded)
-    for path, status in (("/", 200), ("/sign-in", 200), ("/lots/9", 404), ("/lots/x", 422), ("/dies/none", 404)):
+    for path, status in (
+        ("/", 200),
+        ("/lost", 404),
+        ("/lots/1/close", 405),
+        ("/sign-in", 200),
+        ("/lots/9", 404),
+        ("/lots/x", 422),
+        ("/dies/none", 404),
+    ):
         reply = visitor.client.get(path)
         assert (reply.status_code, reply.headers["Content-Type"]) == (status, "text/html; charset=utf-8")
         assert {"script-src 'self'", "frame-ancestors 'none'"} < set(

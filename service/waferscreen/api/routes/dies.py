@@ -4,15 +4,15 @@ from itertools import chain
 from typing import Annotated
 
 import pyarrow as pa
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
-from waferscreen.api.replies import attachment
+from waferscreen.api.replies import CSV_ONLY, attachment, csv_reply
 from waferscreen.ingest.dispositions import DispositionRequest, SelectionRequest, dispose, dispose_of_dies
 from waferscreen.outputs.tables import write_csv
 from waferscreen.records import Listing, Page, StrictRecord, WithdrawalRequest
-from waferscreen.results import dies, explaining, failures, similar
+from waferscreen.results import dies, explaining, failures, similar, test_names
 from waferscreen.screening.shipping import Disposition
 from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter
@@ -32,21 +32,29 @@ class DieQuery(Paging, ExportQuery):
 @router.get("/dies")
 def list_dies(service: TheService, caller: TheCaller, query: Annotated[DieQuery, Query()]) -> Page[dies.StoredDie]:
     """Each die's current result, the most recently scored wafer first."""
-    return dies.list_dies(service, caller, query, query)
+    return dies.list_dies(service, caller, dies.with_test_in_full(service, caller, query), query)
 
 
 @router.get("/dies.csv", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
 def export_dies(service: TheService, caller: TheCaller, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:
     """Every match as CSV, in which no cell can run as a formula."""
-    tables = dies.export_dies(service, caller, query)
+    tables = dies.export_dies(service, caller, dies.with_test_in_full(service, caller, query))
     # The first is fetched here, while a refusal can still be a proper reply.
     return StreamingResponse(_csv(chain([next(tables)], tables)), headers=attachment("dies.csv"), media_type="text/csv")
 
 
+@router.get("/tests")
+def find_tests(service: TheService, caller: TheCaller, product: str | None = None, search: str = "") -> Listing[str]:
+    """The active models' tests that have this name, this number or these parts of a name."""
+    return Listing(items=test_names.matching_tests(search, test_names.known_tests(service, caller, product, search)))
+
+
 @router.get(_DIE)
-def get_die(service: TheService, caller: TheCaller, wafer_id: Id, row: Id) -> dies.DieDetail:
+def get_die(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, revision: RevisionNumber = None
+) -> dies.DieDetail:
     """A die's result, neighbours, history, dispositions and confirmed failures."""
-    return dies.get_die(service, caller, wafer_id, row)
+    return dies.get_die(service, caller, wafer_id, row, revision)
 
 
 @router.get(_DIE + "/explanation")
@@ -71,6 +79,15 @@ def list_similar_dies(
 ) -> similar.SimilarDies:
     """The shipped dies most like this one, by lot, from the newest wafers. `next_cursor` leads to older ones."""
     return similar.similar_dies(service, caller, wafer_id, row, search)
+
+
+@router.get(_DIE + "/similar.csv", **CSV_ONLY)
+def export_similar_dies(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, search: Annotated[similar.Search, Query()]
+) -> Response:
+    found = similar.similar_dies(service, caller, wafer_id, row, search)
+    rows = sorted((dict(die) for lot in found.lots for die in lot.dies), key=lambda die: -die["similarity"])
+    return csv_reply("look-alikes.csv", list(similar.SimilarDie.model_fields), rows)
 
 
 @router.post(_DIE + "/dispositions", status_code=201)

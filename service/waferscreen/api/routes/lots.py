@@ -7,7 +7,7 @@ from waferscreen.api.replies import TABLE_CONTENT, table_reply
 from waferscreen.ingest import dispositions, rescore
 from waferscreen.ingest.reply import WaferReceipt
 from waferscreen.records import Listing, Page, StrictRecord
-from waferscreen.results import lots
+from waferscreen.results import lots, probe_faults
 from waferscreen.screening.shipping import Disposition
 from waferscreen.store.lots import LotFilter
 from waferscreen.store.paging import Paging
@@ -35,6 +35,12 @@ def get_lot(service: TheService, caller: TheCaller, lot_id: Id) -> lots.LotDetai
 def get_stacked_map(service: TheService, caller: TheCaller, lot_id: Id, accept: Accept = "") -> Response:
     """Counts by position over the lot's wafers, with a list for each column."""
     return table_reply(accept, lots.stacked_map(service, caller, lot_id))
+
+
+@router.get("/{lot_id}/probe-faults")
+def list_probe_faults(service: TheService, caller: TheCaller, lot_id: Id) -> Listing[probe_faults.ProbeFault]:
+    """Positions and sites that a contact test screens wafer after wafer."""
+    return Listing(items=probe_faults.find_probe_faults(service, caller, lot_id))
 
 
 @router.post("/{lot_id}/dispositions", status_code=201)

@@ -1,19 +1,22 @@
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query, Request
+from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.openapi.models import Example
 from fastapi.responses import HTMLResponse
 
-from waferscreen.api.parameters import Limit, TheCaller, TheService
+from waferscreen.api.parameters import Limit, RecentLots, TargetYield, TheCaller, TheService
+from waferscreen.api.replies import CSV_ONLY, csv_reply
 from waferscreen.api.uploads import documented_body, with_files
 from waferscreen.ingest.receive import Received
 from waferscreen.products import catalog, models, recipes
 from waferscreen.readers.options import UPLOAD_LIMITS
 from waferscreen.records import Listing, Page
-from waferscreen.results import failure_lists, failures
+from waferscreen.replays import candidates
+from waferscreen.results import failure_lists, failures, what_if
 from waferscreen.screening.recipe import Recipe
 from waferscreen.store.bundles import MAX_BUNDLE_BYTES
-from waferscreen.store.paging import Paging
+from waferscreen.store.paging import Paging, every_item
 from waferscreen_model.bundle.manifest import Manifest
 from waferscreen_model.errors import InputError
 
@@ -98,9 +101,25 @@ def get_training_report(service: TheService, caller: TheCaller, product: str, ve
 
 
 @router.post("/{product}/rollback")
-def roll_back(service: TheService, caller: TheCaller, product: str) -> models.ModelVersion:
-    """Go back to the version that was active before this one."""
-    return models.roll_back(service, caller, product)
+def roll_back(service: TheService, caller: TheCaller, product: str, active: str | None = None) -> models.ModelVersion:
+    """Go back to the version that was active before this one. With `active`, only from that version."""
+    return models.roll_back(service, caller, product, active)
+
+
+@router.get("/{product}/models/{version}/comparison")
+def compare_with_active_model(
+    service: TheService, caller: TheCaller, product: str, version: str, lots: RecentLots = 3
+) -> candidates.ModelComparison:
+    """Screen the latest lots with this version and with the active one. Nothing changes."""
+    return candidates.compare_models(service, caller, product, version, lots)
+
+
+@router.get("/{product}/what-if")
+def try_yield_on_lots(
+    service: TheService, caller: TheCaller, product: str, target_yield: TargetYield, lots: RecentLots = 5
+) -> what_if.ProductWhatIf:
+    """What another target yield would screen in the latest lots. Nothing changes."""
+    return what_if.product_what_if(service, caller, product, target_yield, lots)
 
 
 @router.get("/{product}/activations")
@@ -121,6 +140,13 @@ def list_failures(
     service: TheService, caller: TheCaller, product: str, paging: Annotated[Paging, Query()]
 ) -> Page[failures.Failure]:
     return failures.list_failures(service, caller, product, paging)
+
+
+@router.get("/{product}/failures.csv", **CSV_ONLY)
+def export_failures(service: TheService, caller: TheCaller, product: str) -> Response:
+    found = every_item(partial(failures.list_failures, service, caller, product))
+    rows = [one.model_dump(mode="json") | {"notes": "\n".join(note.comment for note in one.notes)} for one in found]
+    return csv_reply("failures.csv", list(failures.Failure.model_fields), rows)
 
 
 @router.post("/{product}/failures", status_code=201, openapi_extra=documented_body("text/csv"))

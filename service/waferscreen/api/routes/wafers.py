@@ -2,13 +2,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from waferscreen.api.parameters import Accept, Id, Limit, RevisionNumber, TheCaller, TheService
+from waferscreen.api.parameters import Accept, Id, Limit, RevisionNumber, TargetYield, TheCaller, TheService
 from waferscreen.api.replies import TABLE_CONTENT, attachment, table_reply
 from waferscreen.ingest import dispositions, rescore
 from waferscreen.ingest.reply import WaferReceipt
 from waferscreen.outputs.wafer_files import MEDIA_TYPES, Format
 from waferscreen.records import Listing, Page, StrictRecord
-from waferscreen.results import explaining, maps, wafers
+from waferscreen.results import explaining, maps, retested, wafers, what_if
 from waferscreen.screening.shipping import Disposition, Status
 from waferscreen.store.paging import Paging
 
@@ -70,12 +70,18 @@ def get_values(
     return explaining.values_of_test(service, caller, wafer_id, test, revision)
 
 
-@router.get(_WAFER + "/what-if")
-def what_if(
-    service: TheService, caller: TheCaller, wafer_id: Id, target_yield: Annotated[float, Query(gt=0, lt=1)]
-) -> explaining.WhatIf:
+@router.get(_WAFER + "/what-if", name="what_if")
+def try_yield(service: TheService, caller: TheCaller, wafer_id: Id, target_yield: TargetYield) -> what_if.WhatIf:
     """What another target yield would screen. Nothing changes."""
-    return explaining.what_if(service, caller, wafer_id, target_yield)
+    return what_if.what_if(service, caller, wafer_id, target_yield)
+
+
+@router.get(_WAFER + "/changed-dies", response_model=dict[str, list[Any]], responses={200: TABLE_CONTENT})
+def get_changed_dies(
+    service: TheService, caller: TheCaller, wafer_id: Id, revision: RevisionNumber = None, accept: Accept = ""
+) -> Response:
+    """The dies that a revision tested again or decided otherwise, with a list for each column."""
+    return table_reply(accept, retested.changed_dies(service, caller, wafer_id, revision))
 
 
 @router.get(_WAFER + "/revisions")

@@ -1,7 +1,11 @@
-// What the pages' scripts share: their data, requests, and one look for every chart.
+// What the pages' scripts share: their data, and one look for every chart.
+
+import {suggest} from "./requests.js";
 
 export const byId = id => document.getElementById(id);
 export const page = JSON.parse(byId("data").textContent);
+/** From each outcome to its label and colour, in the order of a legend. */
+export const OUTCOMES = new Map(page.outcomes);
 export const colour = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const whole = number => number.toLocaleString("en");
 
@@ -15,16 +19,6 @@ export function figure(number, digits = 5) {
 export const plain = name => name.replace(/[&<>%$]/g, character => `&#${character.charCodeAt(0)};`);
 
 export const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-
-/** Throws the service's own message. */
-export async function get(path, query = {}) {
-  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, {headers: {Accept: "application/json"}});
-  if (reply.status === 401) location.reload();
-  if (!reply.ok) throw new Error((await reply.json()).detail);
-  return reply;
-}
-
-export const getJson = async (path, query) => (await get(path, query)).json();
 
 /** Wraps `load` and `show` so that only the latest call is shown, and a failure is told in `status`. */
 export function latest(status, load, show) {
@@ -87,10 +81,7 @@ export function verticals(marks) {
 /** Calls `choose` with a test that is typed into the picker or clicked anywhere on the page. */
 export function offerTests(loadNames, choose) {
   const picker = byId("test"), pick = test => choose(picker.value = test);
-  picker.addEventListener("focus", async () => {
-    const names = await loadNames();
-    byId("tests").replaceChildren(...names.map(value => element("option", {value})));
-  }, {once: true});
+  suggest(picker, loadNames);
   picker.addEventListener("focus", () => picker.select());
   picker.addEventListener("change", () => picker.value && choose(picker.value));
   for (const button of document.querySelectorAll("[data-test]")) button.addEventListener("click", () => pick(button.dataset.test));

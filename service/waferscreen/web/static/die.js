@@ -1,13 +1,22 @@
 import {
-  byId, colour, draw, figure, get, getJson, histogram, latest, offerTests, page, plain, quantile, sayInstead, sorted, verticals,
+  byId, colour, draw, figure, histogram, latest, offerTests, page, plain, quantile, sayInstead, sorted, verticals,
 } from "./charts.js";
 import {COLOUR_BAR, drawThumbnail} from "./maps.js";
+import {get, getJson} from "./requests.js";
 
 const {path, wafer, row, revision, explanation} = page;
 const dies = getJson(`${wafer}/map`, {revision, brief: true});
 
-function showDistribution([{test, unit, low, high, values}, {decision}]) {
-  const own = values[row], expected = explanation?.expected[explanation.tests.indexOf(test)] ?? null;
+/** In the unit that the table shows the test in. */
+function rescaled({test, unit, low, high, values}) {
+  const [factor, name] = Object.hasOwn(page.units, test) ? page.units[test] : [1, unit], scale = value => value === null ? null : value / factor;
+  const expected = explanation?.expected[explanation.tests.indexOf(test)] ?? null;
+  return {unit: name, low: scale(low), high: scale(high), expected: scale(expected), values: values.map(scale)};
+}
+
+function showDistribution([measured, {decision}]) {
+  const {unit, low, high, expected, values} = rescaled(measured), own = values[row];
+  byId("test").value = measured.test;
   const passed = sorted(values.filter((_, other) => decision[other] !== "fail"));
   const limits = [["low", low], ["high", high]].filter(([, at]) => at !== null);
   const facts = [["This die", own], ...limits.map(([side, at]) => [`${side} limit`, at])];
@@ -55,15 +64,16 @@ function showFlow({values, name, scale}) {
 async function searchSimilar() {
   const button = byId("search-similar"), list = byId("similar-dies"), status = byId("similar-status");
   const cursor = () => list.lastElementChild?.dataset.cursor ?? "";
-  [button.disabled, status.textContent] = [true, "Searching…"];
+  const limit = byId("similar-limit");
+  [button.disabled, limit.disabled, status.textContent] = [true, true, "Searching…"];
   try {
     // The service's templates wrote this, and escaped every name in it.
-    list.insertAdjacentHTML("beforeend", await (await get(`${path}/similar`, {cursor: cursor()})).text());
+    list.insertAdjacentHTML("beforeend", await (await get(`${path}/similar`, {cursor: cursor(), limit: limit.value})).text());
     [button.hidden, button.textContent, status.textContent] = [!cursor(), "Search older wafers", cursor() ? "" : "There are no older wafers."];
   } catch (error) {
     status.textContent = error.message;
   }
-  button.disabled = false;
+  button.disabled = limit.disabled = false;
 }
 
 const leading = document.querySelector("[data-test]");
@@ -72,8 +82,11 @@ else sayInstead(byId("distribution"), "Choose a test.");
 if (explanation) {
   const flow = latest(byId("flow-readout"), loadFlow, showFlow);
   byId("flow-kind").addEventListener("change", flow);
-  byId("search-similar").addEventListener("click", searchSimilar);
   flow();
+}
+if (byId("similar")) {
+  byId("search-similar").addEventListener("click", searchSimilar);
+  byId("similar-limit").addEventListener("change", () => searchSimilar(byId("similar-dies").replaceChildren()));
   if (page.failed) searchSimilar();
 }
 if (byId("place")) drawThumbnail(byId("place"), await dies, page.orientation, row);

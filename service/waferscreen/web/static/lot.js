@@ -1,5 +1,6 @@
-import {byId, colour, getJson, latest, page} from "./charts.js";
+import {byId, colour, latest, page} from "./charts.js";
 import {COLOUR_BAR, Grid, drawMap, drawThumbnail} from "./maps.js";
+import {getJson} from "./requests.js";
 
 const DECISIONS = {screened: "screen", failed: "fail", unscored: "unscored"};
 

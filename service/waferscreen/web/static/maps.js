@@ -1,14 +1,10 @@
 // Wafer maps, laid out as the ink maps are: as the wafer lay on the prober.
 
-import {colour, draw, sayInstead} from "./charts.js";
+import {OUTCOMES, colour, draw, sayInstead} from "./charts.js";
 
-export const OUTCOMES = ["pass", "screen", "fail", "unscored", "released", "scrapped"];
 const MOST_CELLS = 4_000_000;
 const DOUBLE_CLICK_MS = 300;
 const OUTWARD = {up: [0, -1], right: [1, 0], down: [0, 1], left: [-1, 0]};
-
-export const outcomesOf = dies => dies.decision.map((decision, row) =>
-  decision === "pass" ? (dies.cleared[row] ? "pass" : "scrapped") : dies.cleared[row] ? "released" : decision);
 
 const divisor = (a, b) => b ? divisor(b, a % b) : a;
 
@@ -105,10 +101,10 @@ export function drawThumbnail(canvas, dies, orientation, marked) {
     side / 2 + (across.cell(grid.x[row]) - (across.size - 1) / 2) * width * (lie.x_grows === "left" ? -1 : 1),
     side / 2 + (down.cell(grid.y[row]) - (down.size - 1) / 2) * height * (lie.y_grows === "up" ? -1 : 1),
   ];
-  const pen = canvas.getContext("2d"), outcomes = outcomesOf(dies), grow = width > 10 ? -1 : 0.6;
-  for (const wanted of OUTCOMES) {
-    pen.fillStyle = colour(wanted);
-    outcomes.forEach((outcome, row) => {
+  const pen = canvas.getContext("2d"), grow = width > 10 ? -1 : 0.6;
+  for (const wanted of new Set(["shipping", "on_hold", ...dies.outcome])) {
+    pen.fillStyle = OUTCOMES.get(wanted)[1];
+    dies.outcome.forEach((outcome, row) => {
       if (outcome !== wanted) return;
       const [x, y] = place(row);
       pen.fillRect(x - width / 2, y - height / 2, width + grow, height + grow);

@@ -1,7 +1,8 @@
 import {
-  byId, colour, draw, element, figure, getJson, histogram, latest, offerTests, page, quantile, sayInstead, sorted, verticals, whole,
+  OUTCOMES, byId, colour, draw, element, figure, histogram, latest, offerTests, page, quantile, sayInstead, sorted, verticals, whole,
 } from "./charts.js";
-import {Grid, OUTCOMES, categories, drawMap, outcomesOf} from "./maps.js";
+import {Grid, categories, drawMap} from "./maps.js";
+import {getJson} from "./requests.js";
 
 // Okabe and Ito's palette, which readers with any kind of colour blindness can tell apart.
 const PALETTE = ["#d55e00", "#0072b2", "#e69f00", "#cc79a7", "#56b4e9", "#009e73", "#f0e442"];
@@ -11,17 +12,11 @@ const dies = await getJson(`${path}/map`, {revision}).catch(error => {
   sayInstead(byId("map"), error.message);
   throw error;
 });
-const grid = new Grid(dies, page.orientation), outcomes = outcomesOf(dies), scores = sorted(dies.score);
+const grid = new Grid(dies, page.orientation), scores = sorted(dies.score);
 const mode = byId("colour"), readout = byId("readout"), hint = readout.textContent;
 let whatIf = null;
 
-/** Sampled testing clears dies that nobody released, and an earlier screen holds back dies that nobody scrapped. */
-function outcomeAt(row) {
-  if (outcomes[row] === "released" && dies.decision[row] === "unscored") return "unscored but cleared";
-  if (outcomes[row] !== "scrapped") return outcomes[row];
-  if (dies.rejected_at[row]) return "rejected earlier";
-  return dies.screened_before[row] ? "screened before" : dies.in_doubt[row] ? "in doubt" : "scrapped";
-}
+const outcomeAt = row => OUTCOMES.get(dies.outcome[row])[0];
 
 function tally(values) {
   const counts = new Map();
@@ -37,14 +32,19 @@ function byLabel(labels, colours) {
   return {colouring: categories(codes, [...colours.values()]), legend};
 }
 
-function byDecision() {
-  const labels = outcomes.map((_, row) => outcomeAt(row)), colours = new Map(OUTCOMES.map(name => [name, colour(name)]));
-  colours.set("unscored but cleared", colour("released")).set("screened before", colour("scrapped"));
-  colours.set("rejected earlier", colour("scrapped"));
-  colours.set("in doubt", colour("unscored")).set("withdrawn", colour("line"));
-  for (const row of whatIf?.newly_screened ?? []) labels[row] = "would be screened";
-  for (const row of whatIf?.cleared ?? []) labels[row] = "would pass";
-  return byLabel(labels, colours.set("would be screened", "#56b4e9").set("would pass", "#56b4e9"));
+function byOutcome() {
+  const labels = dies.outcome.map((_, row) => outcomeAt(row)), colours = new Map(OUTCOMES.values());
+  for (const row of whatIf?.newly_screened ?? []) labels[row] = "Would be screened";
+  for (const row of whatIf?.cleared ?? []) labels[row] = "Would be cleared";
+  return byLabel(labels, colours.set("Would be screened", "#56b4e9").set("Would be cleared", "#56b4e9"));
+}
+
+function byChange() {
+  const {die_row, retested, changed} = page.changes, labels = dies.outcome.map(() => "As before");
+  die_row.forEach((row, at) => labels[row] = !retested[at] ? "Changed without a retest" : changed[at] ? "Retested, changed" : "Retested, the same");
+  return byLabel(labels, new Map([
+    ["Retested, changed", "#0072b2"], ["Retested, the same", "#56b4e9"], ["Changed without a retest", "#e69f00"], ["As before", colour("line")],
+  ]));
 }
 
 /** The commonest get a colour each, and the rest share one. */
@@ -65,9 +65,9 @@ function byScore() {
 }
 
 async function byTest() {
-  if (!byId("test").value) return {...byDecision(), note: "Type or choose a test."};
+  if (!byId("test").value) return {...byOutcome(), note: "Type or choose a test."};
   const {values, unit, test} = await getJson(`${path}/values`, {test: byId("test").value, revision});
-  const passed = sorted(values.filter((_, row) => outcomes[row] !== "fail"));
+  const passed = sorted(values.filter((_, row) => dies.decision[row] !== "fail"));
   const [zmin, zmax] = [quantile(passed, 0.005), quantile(passed, 0.995)];
   return {
     colouring: {values, colorscale: "Viridis", ...zmin < zmax && {zmin, zmax}}, legend: blank(values, "no result"),
@@ -76,7 +76,7 @@ async function byTest() {
 }
 
 const COLOURINGS = {
-  decision: byDecision, score: byScore, test: byTest, site: () => byNumber(dies.site, "site"),
+  outcome: byOutcome, changes: byChange, score: byScore, test: byTest, site: () => byNumber(dies.site, "site"),
   hard_bin: () => byNumber(dies.hard_bin, "hard bin"), soft_bin: () => byNumber(dies.soft_bin, "soft bin"),
 };
 
@@ -87,6 +87,8 @@ function describe(row, more) {
   readout.textContent = [name, more, outcomeAt(row), ...known].filter(Boolean).join(" · ");
 }
 
+const open = row => location.assign(`${path}/dies/${row}${page.earlier ? `?revision=${revision}` : ""}`);
+
 const showMap = latest(readout, () => COLOURINGS[mode.value](), ({colouring, legend, note, tell}) => {
   byId("legend").replaceChildren(...legend.map(([text, background]) => {
     const entry = element("span", {textContent: text});
@@ -94,7 +96,7 @@ const showMap = latest(readout, () => COLOURINGS[mode.value](), ({colouring, leg
     return entry;
   }));
   readout.textContent = note || hint;
-  return drawMap(byId("map"), grid, colouring, row => describe(row, tell?.(row)), row => location.assign(`${path}/dies/${row}`));
+  return drawMap(byId("map"), grid, colouring, row => describe(row, tell?.(row)), open);
 });
 
 function showScores() {
@@ -109,14 +111,21 @@ function showScores() {
 }
 
 const askWhatIf = latest(byId("what-if-result"), percent => getJson(`${path}/what-if`, {target_yield: percent / 100}), answer => {
-  const {screened, scored, newly_screened, cleared} = whatIf = answer;
-  const change = cleared.length ? `${whole(cleared.length)} fewer` : `${whole(newly_screened.length)} more`;
-  byId("what-if-result").textContent = `The model would screen ${whole(screened)} of ${whole(scored)} dies: ${change}. Nothing has changed.`;
-  mode.value = "decision";
+  const {screened, scored, newly_screened, cleared, still_stopped, target_yield} = whatIf = answer;
+  const change = newly_screened.length ? `${whole(newly_screened.length)} more would be stopped` : `${whole(cleared.length)} more would be cleared to ship`;
+  const others = still_stopped ? ` Another ${whole(still_stopped)} would pass the model, but a binding rule, an earlier test or a scrap stops them.` : "";
+  byId("what-if-result").textContent = `${whole(screened)} of ${whole(scored)} dies would be screened, and ${change}.${others} Nothing has changed.`;
+  byId("what-if-next").hidden = false;
+  byId("what-if-next").firstElementChild.search = `percent=${figure(100 * target_yield, 8)}`;
+  mode.value = "outcome";
   return Promise.all([showMap(), showScores()]);
 });
 
 mode.addEventListener("change", showMap);
+byId("show-changes")?.addEventListener("click", () => {
+  showMap(mode.value = "changes");
+  mode.scrollIntoView({behavior: "smooth"});
+});
 offerTests(async () => (await getJson(`${path}/tests`)).tests, () => showMap(mode.value = "test"));
 byId("what-if")?.addEventListener("submit", event => {
   event.preventDefault();
