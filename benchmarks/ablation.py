@@ -47,7 +47,9 @@ class Seen:
         for index, start in enumerate(np.cumsum([0, *map(len, wafers)])[:-1]):
             seen, residuals = scored[index].observation, detector.residuals
             widening = seen.adapted.marginal_widening
-            sized = residuals.sizes.measure(seen.normalized, widening, residuals.scaling, detector.groups.weights)
+            sized = residuals.sizes.measure(
+                seen.normalized, widening, residuals.scaling, detector.groups.marginal_weights
+            )
             shape = seen.framed, coordinates(seen.normalized.dies)
             size = detector.graphs("size_encoder")(sized.softened), sized.energy
             parts.append((seen.rows + start, np.full(len(seen.rows), index), seen.gross, *shape, *size))

@@ -22,7 +22,7 @@ CASES = ("soc hot, one lot", "soc cold, six lots", "simulated, one lot", "a530, 
 _PEERS = ("KNN", "Mahalanobis", "Dynamic PAT")
 
 
-def _soc(work: Path, insertion: str, part: str) -> Split:
+def soc(work: Path, insertion: str, part: str) -> Split:
     folder, keys = work / "soc", ["lot_key", "wf_key", "die_x", "die_y"]
     if not (folder / "defects.csv").exists():
         subprocess.run([sys.executable, sample_data() / "soc.py", folder], check=True)
@@ -38,7 +38,7 @@ def _healthy(train: list[Wafer], test: list[Wafer]) -> Split:
 
 def split_of(work: Path, case: str) -> Split:
     if case.startswith("soc"):
-        return _soc(work, "hot", "one_lot") if "hot" in case else _soc(work, "cold", "train")
+        return soc(work, "hot", "one_lot") if "hot" in case else soc(work, "cold", "train")
     if case.startswith("a530"):
         return _healthy([real_wafer("a530_wafer2")], [real_wafer("a530_wafer3")])
     wafers = SPLITS["simulated"](0).train

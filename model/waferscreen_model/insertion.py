@@ -1,10 +1,15 @@
 """Keeps the data of different devices and test insertions apart, and names an earlier insertion's tests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from waferscreen_model.errors import InputError
-from waferscreen_model.wafer import Setup
+from waferscreen_model.wafer import Indices, Setup, Wafer
 
 # Testers log the chuck's set point or its reading; hot, room and cold probe lie much further apart than this.
 _SAME_TEMPERATURE_DEGREES = 10
@@ -32,14 +37,39 @@ def is_other_insertion(one: Setup, other: Setup) -> bool:
 
 
 def earlier_name(product: str, test: str) -> str:
-    """What a model calls a test of the earlier insertion `product`, whose name has no slash."""
-    return f"{product}/{test}"
+    """What a model calls a test of the earlier insertion `product`, which has no slash. Blank is its own."""
+    return f"{product}/{test}" if product else test
 
 
 def origin(test: str, after: Sequence[str]) -> tuple[str, str]:
     """The earlier product that a test is of, or blank for one of the wafer's own, and the test's name there."""
     product, slash, name = test.partition("/")
     return (product, name) if slash and product in after else ("", test)
+
+
+def by_insertion(wafer: Wafer, after: Sequence[str]) -> Iterator[tuple[str, Wafer]]:
+    """Each insertion's columns, which lie together, under their `origin`. The results are not copied."""
+    start = 0
+    for product, run in groupby(wafer.tests, lambda test: origin(test, after)[0]):
+        names = {test: origin(test, after)[1] for test in run}
+        specs = {name: wafer.specs[test] for test, name in names.items() if test in wafer.specs}
+        values, start = wafer.values[:, start : start + len(names)], start + len(names)
+        yield product, replace(wafer, tests=tuple(names.values()), values=values, specs=specs)
+
+
+class Origins(NamedTuple):
+    """Where each column of a model comes from."""
+
+    insertion: Indices
+    """0 for the wafer's own, and counting up over the earlier ones."""
+    test: Indices
+    """The first column that has the same test, at any insertion."""
+
+    @classmethod
+    def of(cls, tests: Sequence[str], after: Sequence[str]) -> Self:
+        products, names = zip(*(origin(test, after) for test in tests), strict=True)
+        _, first, same = np.unique(names, return_index=True, return_inverse=True)
+        return cls(np.unique(products, return_inverse=True)[1], first[same])
 
 
 def _agree(what: str, ours: str, theirs: str) -> bool:

@@ -1,4 +1,4 @@
-"""Groups tests into the test programs of the flow."""
+"""Groups tests into the test programs of the flow, and by the pin or block that they measure."""
 
 import re
 from collections import Counter
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from waferscreen_model.errors import InputError
 
 _FALLBACK_TESTS = 16
+_LAST_WORD = re.compile(r"[_\W](?=[^_\W]+\W*$)")
 _NUMBERED = re.compile(r"(\d+):(.*)", re.DOTALL)
 
 
@@ -29,6 +30,16 @@ def program_names(tests: Sequence[str], pattern: str | None = None) -> tuple[str
             return tuple(guess)
     starts = (index - index % _FALLBACK_TESTS for index in range(len(tests)))
     return tuple(f"{tests[start]} to {tests[min(start + _FALLBACK_TESTS, len(tests)) - 1]}" for start in starts)
+
+
+def family_names(tests: Sequence[str]) -> tuple[str, ...]:
+    """The pin or block of each test: the last word of its name, as in `2000:leak:SDA` or `vmin_scan_3`.
+
+    A bare number is of the same thing only in series of the same length: block 3 of 12 is not pin 3 of 40.
+    """
+    parts = [_LAST_WORD.split(re.sub(r"^\d+:", "", test), maxsplit=1) for test in tests]
+    series = Counter(part[0] for part in parts)
+    return tuple(f"{part[-1]} of {series[part[0]]}" if part[-1].isdigit() else part[-1].casefold() for part in parts)
 
 
 def _guesses(tests: Sequence[str]) -> Iterator[list[str]]:

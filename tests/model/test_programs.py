@@ -1,7 +1,7 @@
 import pytest
 
 from waferscreen_model.errors import InputError
-from waferscreen_model.programs import program_names
+from waferscreen_model.programs import family_names, program_names
 
 
 @pytest.mark.parametrize(
@@ -24,3 +24,8 @@ def test_a_pattern_overrides_the_guess():
     assert program_names(["a_hot", "b_cold", "c"], "_(.*)") == ("hot", "cold", "other")
     with pytest.raises(InputError, match="not a regular expression"):
         program_names(["a"], "(")
+
+
+def test_a_family_is_one_pin_or_one_block_of_a_series():
+    tests = ["10:cont:SDA", "20:leak:sda", "fmax_0", "fmax_1", "vmin_0", "vmin_1", "iih_0", "iih_1", "iih_2", "idd"]
+    assert family_names(tests) == ("sda", "sda", *["0 of 2", "1 of 2"] * 2, "0 of 3", "1 of 3", "2 of 3", "idd")

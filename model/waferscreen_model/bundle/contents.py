@@ -32,7 +32,7 @@ def detector_arrays(detector: Detector) -> dict[str, Arrays]:
 def load_detector(manifest: Manifest, arrays: Mapping[str, Arrays], graphs: Graphs) -> Detector:
     statistics, calibration = arrays["statistics"], arrays["calibration"]
     contact, with_runs = np.isin(manifest.tests, manifest.contact_tests), len(statistics["pooling.run_sums.middle"]) > 0
-    groups = Groups.of(manifest.programs, contact, with_runs)
+    groups = Groups.of(manifest.programs, contact, with_runs, len(manifest.own_tests), manifest.families)
     residuals = unflatten(ResidualModel, statistics)
     residuals.check(groups)
     rankings = {kind: unflatten(Ranking, calibration, f"{kind}.") for kind in Kind if f"{kind}.knots" in calibration}

@@ -84,6 +84,8 @@ class Manifest(_Record):
     target_yield: float = Field(ge=0.5, lt=1)
     tests: tuple[str, ...] = Field(min_length=1)
     programs: tuple[str, ...]
+    families: tuple[str, ...] = ()
+    """Each test's pin or block. Only a model that comes after another insertion has them."""
     units: dict[str, str]
     limits: dict[str, Bounds] = {}
     """The widest specification limits among the training wafers."""
@@ -123,6 +125,6 @@ class Manifest(_Record):
 
     @model_validator(mode="after")
     def _one_program_per_test(self) -> Self:
-        if len(self.programs) != len(self.tests):
-            raise ValueError("there must be one program for each test")
+        if len(self.programs) != len(self.tests) or len(self.families) not in (0, len(self.tests)):
+            raise ValueError("there must be one program and family for each test")
         return self

@@ -72,7 +72,7 @@ class DefaultDetector(Detector):
         if Kind.SIZE not in self.combiner.weights:
             return {}, np.zeros(len(wafer.dies), np.bool_)
         model = self.residuals
-        sized = model.sizes.measure(wafer, adapted.marginal_widening, model.scaling, self.groups.weights)
+        sized = model.sizes.measure(wafer, adapted.marginal_widening, model.scaling, self.groups.marginal_weights)
         latents = self.graphs("size_encoder")(sized.softened)
         distance = in_batches(self.graphs("size_dit"), _SIZE_BATCH_DIES, latents, sized.energy)
         return {Kind.SIZE: distance}, sized.gross

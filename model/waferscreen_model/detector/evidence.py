@@ -12,6 +12,7 @@ class Kind(StrEnum):
     OUTLIER = "outlier"
     PROGRAM = "program"
     PROGRAM_SHIFT = "program_shift"
+    FAMILY = "family"
     RUN_SHIFT = "run_shift"
     OVERALL = "overall"
     DIFFUSION = "diffusion"
@@ -27,6 +28,7 @@ REASONS = {
     Kind.OUTLIER: "a test is far from the rest of the wafer",
     Kind.PROGRAM: "several tests of one group are off",
     Kind.PROGRAM_SHIFT: "a whole test group has moved",
+    Kind.FAMILY: "several tests of one pin or block are off",
     Kind.RUN_SHIFT: "consecutive tests have moved together",
     Kind.OVERALL: "many tests are slightly off",
     Kind.DIFFUSION: "the die as a whole is unlike healthy dies at its place",

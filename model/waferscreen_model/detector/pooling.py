@@ -35,16 +35,33 @@ class Groups:
     weights: Floats  # of each test's squared deviation
     groups: sparse.csr_array  # (groups, tests) factors that give a sum of unit variance
     runs: sparse.csr_array
+    own: Mask  # the tests that are not an earlier insertion's
+    family: Indices  # of each test, if the model has any: its pin or block
 
     @classmethod
-    def of(cls, group_names: Sequence[str], contact: Mask, with_runs: bool = False) -> Self:
+    def of(
+        cls,
+        group_names: Sequence[str],
+        contact: Mask,
+        with_runs: bool = False,
+        own_tests: int | None = None,
+        families: Sequence[str] = (),
+    ) -> Self:
         number = {name: index for index, name in enumerate(dict.fromkeys(group_names))}
         group, tests = np.array([number[name] for name in group_names]), len(group_names)
         starts = range(0, max(tests - _RUN_TESTS // 2, 1), _RUN_TESTS // 2)
         runs = [np.arange(start, min(start + _RUN_TESTS, tests)) for start in starts if with_runs]
         members = [np.flatnonzero(group == index) for index in number.values()]
         weights = np.where(contact, CONTACT_WEIGHT, 1).astype(np.float32)
-        return cls(tuple(number), group, weights, _sums(members, tests), _sums(runs, tests))
+        own, family = np.arange(tests) < (own_tests or tests), np.unique(families, return_inverse=True)[1]
+        return cls(tuple(number), group, weights, _sums(members, tests), _sums(runs, tests), own, family)
+
+    @property
+    def marginal_weights(self) -> Floats:
+        """How far out a result was at an earlier insertion is for that one to judge, or a speck on a needle there
+        would cost yield twice.
+        """
+        return np.asarray(self.weights * self.own)
 
     @property
     def contact(self) -> Mask:
@@ -102,14 +119,18 @@ class Pooling:
     def evidence(self, signals: Signals, missing: Mask, groups: Groups) -> dict[Kind, Floats]:
         by_test = (self.residuals, groups.weights, groups.group)
         worst, mean, by_group = _pool(signals.residuals, missing, *by_test, len(groups.names))
-        return {
+        evidence = {
             Kind.TEST: worst,
-            Kind.OUTLIER: greatest_rarity(signals.marginals, self.marginals, groups.weights),
+            Kind.OUTLIER: greatest_rarity(signals.marginals, self.marginals, groups.marginal_weights),
             Kind.PROGRAM: by_group.max(axis=0),
             Kind.PROGRAM_SHIFT: greatest_rarity(signals.group_sums, self.group_sums, groups.weights_of(groups.groups)),
             Kind.RUN_SHIFT: greatest_rarity(signals.run_sums, self.run_sums, groups.weights_of(groups.runs)),
             Kind.OVERALL: mean,
         }
+        if len(groups.family):
+            by_test = (self.residuals, groups.weights, groups.family)
+            evidence[Kind.FAMILY] = _pool(signals.residuals, missing, *by_test, groups.family.max() + 1)[2].max(axis=0)
+        return evidence
 
     def worst_groups(self, signals: Signals, missing: Mask, groups: Groups) -> dict[Kind, Indices]:
         """For the kinds that judge a whole test group, the group that gave each die its evidence."""

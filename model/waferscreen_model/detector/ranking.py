@@ -23,7 +23,7 @@ _BULK = (0.3, 0.8)
 _HALF_TRUST_DIES = 20  # a wafer this small has its bulk believed by half
 _MAX_STRETCH = 2.0
 # Subtle defects on many dies widen these kinds, and matching that would hide them. Healthy lots widen them little.
-_MAX_STRETCHES = dict.fromkeys((Kind.TEST, Kind.PROGRAM, Kind.PROGRAM_SHIFT), 1.2)
+_MAX_STRETCHES = dict.fromkeys((Kind.TEST, Kind.PROGRAM, Kind.PROGRAM_SHIFT, Kind.FAMILY), 1.2)
 _MAX_SHIFT = 2.0  # in widths of the bulk
 # Many tests that each have a slightly longer tail on a new lot leave each kind's bulk alone, yet widen the score's.
 # Real defects widen it too, so it is matched only in part, and within tight bounds.

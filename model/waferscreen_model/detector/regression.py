@@ -10,6 +10,7 @@ from scipy import linalg
 from waferscreen_model.axes import principal_axes
 from waferscreen_model.compiled import vector_kernel
 from waferscreen_model.detector.normalize import Normalized
+from waferscreen_model.insertion import Origins
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Mask
 
 FILL_SWEEPS = 6
@@ -30,6 +31,9 @@ class Regression:
         prediction = loadings @ projection.T @ bounded + sum(weights * bounded[partners])
 
     A test's first partner is itself, weighted to cancel its own share of the factors.
+
+    A test leans on its own results at earlier insertions, and on no result of a later one. If it were both ways, a
+    defect that is there at both would predict itself.
     """
 
     projection: Floats  # (tests, factors)
@@ -39,18 +43,22 @@ class Regression:
     noise: Floats  # (tests,): the residual's standard deviation, in sigmas
 
     @classmethod
-    def fit(cls, bounded: Floats) -> Self:
+    def fit(cls, bounded: Floats, origins: Origins | None = None) -> Self:
         """`bounded` is (tests, dies), centred."""
         tests, dies = bounded.shape
+        origins = origins or Origins(np.zeros(tests, np.intp), np.arange(tests))
         # A wild die is shrunk as a whole, which keeps the relations between its tests.
         weight = np.minimum(1, _FULL_WEIGHT_SIGMAS / np.maximum(np.abs(bounded).max(axis=0), 1e-9)) / math.sqrt(dies)
         data = bounded * weight.astype(np.float32)
-        axes, sizes = principal_axes(data, min(32 if tests <= 1000 else 48, tests // 4, dies // 4))
-        projection = np.asarray(axes / np.maximum(sizes, 0.1), np.float32)
+        starts = np.flatnonzero(np.diff(origins.insertion)) + 1
+        projection = linalg.block_diag(*map(_projection, np.split(data, starts)))
         factors = projection.T @ data
-        blocks = np.array_split(np.arange(tests), math.ceil(tests / _BLOCK_TESTS))
-        parts = [_fit_block(data, block, projection, factors) for block in blocks]
-        loadings, partners, weights, noise = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        stretches = np.array_split(np.sort(origins.test), math.ceil(tests / _BLOCK_TESTS))
+        block_of = np.searchsorted([stretch[-1] for stretch in stretches], origins.test)
+        blocks = [np.flatnonzero(block_of == block) for block in range(len(stretches))]
+        parts = [_fit_block(data, block, origins, projection, factors) for block in blocks]
+        order = np.argsort(np.concatenate(blocks))
+        loadings, partners, weights, noise = (np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True))
         padding = ((0, 0), (0, -partners.shape[1] % 4))
         partners, weights = np.pad(partners, padding).astype(np.int32), np.pad(weights, padding).astype(np.float32)
         return cls(projection, loadings.astype(np.float32), partners, weights, noise.astype(np.float32))
@@ -73,12 +81,20 @@ class Regression:
         return out
 
 
+def _projection(data: Floats) -> Floats:
+    """From one insertion's tests to its factors."""
+    tests, dies = data.shape
+    axes, sizes = principal_axes(data, min(32 if tests <= 1000 else 48, tests // 4, dies // 4))
+    return np.asarray(axes / np.maximum(sizes, 0.1), np.float32)
+
+
 def _fit_block(
-    data: Floats, block: Indices, projection: Floats, factors: Floats
+    data: Floats, block: Indices, origins: Origins, projection: Floats, factors: Floats
 ) -> tuple[Doubles, Indices, Doubles, Doubles]:
-    rows, own_share, size = data[block[0] : block[-1] + 1], projection[block].astype(np.float64), len(block)
+    rows, own_share, size = data[block], projection[block].astype(np.float64), len(block)
     covariance = rows @ rows.T
-    partners = _partners(covariance)
+    insertion = origins.insertion[block]
+    partners = _partners(covariance, insertion, origins.test[block])
     # As if each test had this much noise added. A constant test gets more, so that nothing can lean on it.
     added = np.where(np.diag(covariance) < 0.01, 0.25, _NOISE_FLOOR)
     covariance[np.diag_indices(size)] += added.astype(np.float32)
@@ -94,16 +110,24 @@ def _fit_block(
     share = np.hstack((np.zeros(partners.shape), own_share))
     gram -= share[:, :, None] * gram[:, :1, :]
     gram -= gram[:, :, :1] * share[:, None, :]
+    # A later insertion's factors get no weight, nor do its tests where they fill spare slots.
+    of_factors = np.tile(origins.insertion[np.abs(projection).argmax(axis=0)], (size, 1))
+    tests, slots = np.nonzero(np.hstack((insertion[partners], of_factors)) < insertion[:, None])
+    gram[tests, slots, :] = gram[tests, :, slots] = 0
     coefficients, noise = _sparse_solve(gram, data.shape[1])
     weights, loadings = np.split(coefficients, [partners.shape[1] - 1], axis=1)
-    return loadings, partners + block[0], np.column_stack((-(loadings * own_share).sum(axis=1), weights)), noise
+    return loadings, block[partners], np.column_stack((-(loadings * own_share).sum(axis=1), weights)), noise
 
 
-def _partners(covariance: Floats) -> Indices:
-    """Each test, then the tests with the largest partial correlation to it."""
-    ridged = covariance + np.float32(_PARTNER_RIDGE) * np.eye(len(covariance), dtype=np.float32)
-    precision = linalg.inv(ridged, overwrite_a=True, check_finite=False)
-    strength = np.abs(precision) / np.sqrt(np.abs(np.diag(precision)))
+def _partners(covariance: Floats, insertion: Indices, test: Indices) -> Indices:
+    """Each test, then its earlier results and the tests with the largest partial correlation to it."""
+    strength = np.empty_like(covariance)
+    for start in np.unique(insertion, return_index=True)[1]:
+        ridged = covariance[start:, start:] + np.float32(_PARTNER_RIDGE) * np.eye(len(test) - start, dtype=np.float32)
+        precision = linalg.inv(ridged, overwrite_a=True, check_finite=False)
+        strength[start:, start:] = np.abs(precision) / np.sqrt(np.abs(np.diag(precision)))
+    strength[test[:, None] == test] = np.finfo(np.float32).max
+    strength[insertion[:, None] > insertion] = -1
     np.fill_diagonal(strength, np.inf)
     slots = min(_SLOTS, len(covariance))
     return np.argpartition(-strength, (0, slots - 1), axis=1)[:, :slots]

@@ -130,7 +130,7 @@ def _soften(
         row, weight = out[test], weights[test]
         _size_row(sigmas[test], nepers[test], gain[test], free[test], ordinary[test], row)
         for die in range(dies):
-            size = abs(row[die])
+            size = abs(row[die]) if weight else np.float32(0)
             largest[die] = size if size > largest[die] else largest[die]
         for die in range(dies):
             scaled = abs(row[die]) * (weight / softening)

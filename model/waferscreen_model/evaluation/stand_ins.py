@@ -54,11 +54,11 @@ def against_stand_ins(model: Model, wafers: Sequence[Wafer], seed: int, progress
     tests = manifest.options.model_copy(update={"only": None, "exclude": None, "keep": "."})
     options = TrainingOptions(manifest.product, manifest.preset, manifest.target_yield, seed, tests, progress=progress)
     aligned = LazyWafers(range(len(wafers)), lambda at: model.align(wafers[at]).wafer)
-    stops = [_stops(wafer, model.coverage.core) for wafer in aligned]
+    stops = [_stops(wafer, model.coverage.core[: len(manifest.own_tests)]) for wafer in aligned]
     return Trial.pooled(
         _trial(fold, options, f"failed at {model.tests[test]}")
         for test in _commonest(model, stops)
-        for fold in _folds(aligned, stops, test, rng)
+        for fold in _folds(aligned, stops, test, model.tests[len(manifest.own_tests) :], rng)
     )
 
 
@@ -87,14 +87,17 @@ def _commonest(model: Model, stops: Sequence[Indices]) -> list[int]:
     return tests[:_MOST_CASES]
 
 
-def _folds(wafers: Sequence[Wafer], stops: Sequence[Indices], test: int, rng: np.random.Generator) -> Iterator[Fold]:
+def _folds(
+    wafers: Sequence[Wafer], stops: Sequence[Indices], test: int, earlier: Sequence[str], rng: np.random.Generator
+) -> Iterator[Fold]:
+    """The tests of `earlier` insertions were all made before the flow was cut."""
     every = np.concatenate(stops)
     chance = max(_MOST_SHARE * np.count_nonzero(every == _PASSED), MIN_STAND_INS) / np.count_nonzero(every == test)
     kept = [(own == _PASSED) | ((own == test) & (rng.random(len(own)) < chance)) for own in stops]
 
     def cut_short(at: int) -> Wafer:
         wafer = wafers[at]
-        wafer = wafer.with_tests(wafer.tests[: test + 1]).take(kept[at])
+        wafer = wafer.with_tests([*wafer.tests[: test + 1], *earlier]).take(kept[at])
         return replace(wafer, passed=np.ones(len(wafer), np.bool_))
 
     halves = [

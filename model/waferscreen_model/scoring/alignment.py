@@ -43,14 +43,19 @@ def align(wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, appro
     columns, renamed = _match(wafer.tests, manifest, approvals.aliases)
     aligned = with_worst_repeats(wafer, manifest).with_tests(manifest.tests, columns)
     present, far_off = _census(aligned.values.T, magnitude)
-    lacking = [manifest.tests[test] for test in np.flatnonzero(core & (present == 0))]
+    own, absent = len(manifest.own_tests), core & (present == 0)
+    # With no die to score, the earlier insertion may not have arrived. Its faults are no reason to refuse this one.
+    absent[own:] &= (wafer.passed & ~wafer.aborted).any()
+    dropped, lacking = ([manifest.tests[test] for test in np.flatnonzero(absent[:end])] for end in (None, own))
     unused, left_out = np.setdiff1d(np.arange(len(wafer.tests)), columns), set(map(plain_name, manifest.left_out))
     added = tuple(wafer.tests[column] for column in unused if plain_name(wafer.tests[column]) not in left_out)
     # Failing dies stop at their first failing test, so only passing ones show what the program has.
     informative = present.any() and wafer.passed.any()
-    if (informative and len(lacking) > max(1, _MAX_DROPPED_SHARE * core.sum())) or (added and max(columns) < 0):
+    if (informative and len(lacking) > max(1, _MAX_DROPPED_SHARE * core[:own].sum())) or (
+        added and max(columns[:own]) < 0
+    ):
         raise InputError(
-            f"{wafer.name} lacks {len(lacking):,} of the model's {len(manifest.tests):,} tests ({_some(lacking)})"
+            f"{wafer.name} lacks {len(lacking):,} of the model's {own:,} tests ({_some(lacking)})"
             + (f" and has {len(added):,} others ({_some(added)})" if added else "")
             + f"; check that it comes from the test program of {manifest.product}."
         )
@@ -61,7 +66,7 @@ def align(wafer: Wafer, manifest: Manifest, core: Mask, magnitude: Floats, appro
             rescaled |= _apparent_factor(name, aligned.values[:, test], float(magnitude[test]))
     aligned = _rescale(aligned, rescaled, manifest.units)
     widened, program = widened_tests(aligned, manifest.limits), _new_program(wafer.setup, manifest.setup)
-    changes = ProgramChanges(added, tuple(lacking) if informative else (), renamed, rescaled, widened, program)
+    changes = ProgramChanges(added, tuple(dropped) if informative else (), renamed, rescaled, widened, program)
     approved = set(approvals.dropped)
     excused = np.array([column < 0 or name in approved for name, column in zip(manifest.tests, columns, strict=True)])
     return Aligned(aligned, changes, excused)

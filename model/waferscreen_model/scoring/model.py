@@ -17,6 +17,7 @@ from waferscreen_model.errors import BundleError, InputError
 from waferscreen_model.parallel import one_blas_thread
 from waferscreen_model.rules.baseline import Baseline
 from waferscreen_model.scoring.alignment import Aligned, align
+from waferscreen_model.scoring.changes import find_changes
 from waferscreen_model.scoring.coverage import Coverage, scoring_order
 from waferscreen_model.scoring.explanation import Deviations, by_program, leading_kinds, reasons
 from waferscreen_model.scoring.results import (
@@ -122,6 +123,7 @@ class Model:
             expected=np.where(np.isnan(deviation), np.float32(np.nan), expected),
             deviation=deviation,
             programs=by_program(self.detector.groups, deviation**2),
+            changes=find_changes(examined.wafer, scored.observation.rows, row, self.manifest.options.after),
         )
 
     @one_blas_thread

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from waferscreen_model.scoring.changes import Change
 from waferscreen_model.wafer import Doubles, Floats, Ints, Texts
 
 TOP_TESTS = 5
@@ -87,6 +88,8 @@ class Explanation:
     """Signed, in the sigmas of a normal variable that is as rare."""
     programs: dict[str, float]
     """Mean squared deviation by test group, in flow order; about 1 for a healthy die."""
+    changes: list[Change]
+    """Since the earlier insertions that the model reads."""
 
 
 @dataclass(frozen=True, eq=False)

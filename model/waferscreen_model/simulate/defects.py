@@ -5,18 +5,18 @@ from typing import Literal
 
 import numpy as np
 
-from waferscreen_model.simulate.flow import Flow
+from waferscreen_model.simulate.flow import Flow, Shape
 from waferscreen_model.simulate.layout import Layout
 from waferscreen_model.simulate.process import Factors, towards_hollow
 from waferscreen_model.wafer import Doubles, Floats, Indices
 
 DefectKind = Literal[
-    "single", "group", "program", "diffuse", "misplaced", "splice", "recurring", "off_manifold", "drift"
+    "single", "group", "program", "diffuse", "misplaced", "splice", "recurring", "off_manifold", "drift", "block"
 ]
 DEFAULT_KINDS: tuple[DefectKind, ...] = ("single", "group", "program", "diffuse", "misplaced", "splice")
 
 _GROUP_TESTS = 6
-_DRIFTING_TESTS = 3
+_DRIFTING_TESTS, _BLOCK_TESTS = 3, 4
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Defect:
     die_y: int
     kind: DefectKind
     culprit: str
-    """The program whose tests were changed; blank where all were."""
+    """The program whose tests were changed; blank where they were of several."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,10 @@ class Planter:
                 return Change(tests, (self.level[tests, donor] - self.level[tests, row]).astype(float), culprit)
             case "recurring":
                 return Change(self.signature.tests, self.signature.step * rng.uniform(0.7, 1.3), self.signature.culprit)
+            case "block":  # The tests that have the same place in their programs.
+                alike = (flow.place == flow.place[rng.choice(tests)]) & (flow.shape < Shape.DERIVED)
+                tests = rng.permutation(np.flatnonzero(alike))[:_BLOCK_TESTS]
+                return Change(tests, rng.choice([-1, 1], len(tests)) * rng.uniform(2, 4) * flow.noise[tests])
             case "drift":  # Too small to see among the dies, but large beside what a die changes between insertions.
                 tests = rng.permutation(tests)[:_DRIFTING_TESTS]
                 return Change(

@@ -38,6 +38,7 @@ class Flow:
         count = max(1, round(0.8 * np.sqrt(tests)))
         self.programs = tuple(_program_name(index) for index in range(count))
         self.program = np.arange(tests) * count // tests
+        self.place = np.arange(tests) - np.searchsorted(self.program, self.program)
         self.names = tuple(f"{self.programs[program]}__t{test:03d}" for test, program in enumerate(self.program))
         self.shape = self._draw_shapes(rng)
         self.noise = rng.uniform(0.2, 0.55, tests)
@@ -89,7 +90,7 @@ class Flow:
 
     def _draw_shapes(self, rng: np.random.Generator) -> Indices:
         # A program opens with two plain tests, so that a derived one has its sources and a defect has a place.
-        free = np.flatnonzero(np.arange(len(self.program)) - np.searchsorted(self.program, self.program) >= 2)
+        free = np.flatnonzero(self.place >= 2)
         shape = np.full(len(self.program), Shape.NORMAL, np.intp)
         shape[free] = np.searchsorted(np.cumsum(_SHAPE_SHARES), (rng.permutation(len(free)) + 0.5) / max(len(free), 1))
         return shape

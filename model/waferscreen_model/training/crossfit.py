@@ -15,6 +15,7 @@ from waferscreen_model.detector.regression import Regression
 from waferscreen_model.detector.residuals import ResidualModel
 from waferscreen_model.detector.scaling import Scaling
 from waferscreen_model.detector.size import Sized, Sizes
+from waferscreen_model.insertion import Origins
 from waferscreen_model.parallel import in_parallel
 from waferscreen_model.training.dataset import Dataset
 from waferscreen_model.wafer import Floats, Indices, Mask, Wafer
@@ -36,7 +37,7 @@ def cross_fit(data: Dataset, fold_of: Indices, groups: Groups) -> CrossFit:
     wafers = [normalize_whole(wafer, scaling) for wafer in data.wafers]
     folds = [np.flatnonzero(fold_of == fold) for fold in range(fold_of.max() + 1)]
     missing = np.hstack([wafer.missing for wafer in wafers])
-    regression, by_fold = _fit_regressions(_marginals(wafers), missing, folds)
+    regression, by_fold = _fit_regressions(_marginals(wafers), missing, folds, data.origins)
     own_folds = np.split(fold_of, np.cumsum([len(wafer.dies) for wafer in wafers])[:-1])
     pairs = [(wafer, partial(_held_out_residuals, by_fold, own)) for wafer, own in zip(wafers, own_folds, strict=True)]
     limits = Limits.fit(np.hstack([residuals_of(wafer) for wafer, residuals_of in pairs]), _marginals(wafers), missing)
@@ -52,7 +53,9 @@ def cross_fit(data: Dataset, fold_of: Indices, groups: Groups) -> CrossFit:
     parts, order = list(in_parallel(held_out_evidence, folds)), np.argsort(np.concatenate(folds))
     evidence = {kind: np.concatenate([part[kind] for part in parts])[order] for kind in parts[0]}
     sizes = Sizes.fit(widened, scaling)
-    measured = (vars(sizes.measure(wafer, widening, scaling, groups.weights)).values() for wafer, widening in widened)
+    measured = (
+        vars(sizes.measure(wafer, widening, scaling, groups.marginal_weights)).values() for wafer, widening in widened
+    )
     sized = Sized(*map(np.hstack, zip(*measured, strict=True)))
     model = ResidualModel(scaling, regression, limits, Pooling.fit(signals, missing, np.arange(len(fold_of))), sizes)
     return CrossFit(model, signals, evidence, sized, [(wafer.dies, wafer.trend.trusted) for wafer in wafers])
@@ -62,13 +65,15 @@ def _marginals(wafers: Sequence[Normalized]) -> Floats:
     return np.hstack([wafer.bounded for wafer in wafers])
 
 
-def _fit_regressions(bounded: Floats, missing: Mask, folds: Sequence[Indices]) -> tuple[Regression, list[Regression]]:
+def _fit_regressions(
+    bounded: Floats, missing: Mask, folds: Sequence[Indices], origins: Origins
+) -> tuple[Regression, list[Regression]]:
     """On all dies, and without each fold. Gaps are filled first: left at zero they would hide the tight relations."""
-    whole = Regression.fit(bounded)
+    whole = Regression.fit(bounded, origins)
     for _ in range(2 if missing.any() else 0):
         whole.residuals(bounded, bounded, missing)
-        whole = Regression.fit(bounded)
-    without = in_parallel(lambda dies: Regression.fit(np.delete(bounded, dies, axis=1)), folds)
+        whole = Regression.fit(bounded, origins)
+    without = in_parallel(lambda dies: Regression.fit(np.delete(bounded, dies, axis=1), origins), folds)
     return whole, [replace(regression, noise=whole.noise) for regression in without]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
-from waferscreen_model.insertion import check_same_insertion
+from waferscreen_model.insertion import Origins, by_insertion, check_same_insertion, earlier_name, origin
 from waferscreen_model.scoring.alignment import plain_name
 from waferscreen_model.scoring.coverage import Coverage
 from waferscreen_model.steps import steps_on_wafer, usual_steps
@@ -30,6 +30,7 @@ class Dataset:
     coverage: Coverage
     steps: Floats
     contact: Mask
+    origins: Origins
     dies_sampled: int
     """Before incomplete dies and gross outliers were taken out."""
     gross_dies: int = 0
@@ -58,15 +59,25 @@ def prepare(
     max_missing_share: float,
     find_bookkeeping: Callable[[Sequence[Wafer]], Mapping[str, str]],
 ) -> Dataset:
-    setup, names = _common_setup(sampled), all_tests(sampled)
+    setup, after = _common_setup(sampled), choice.after
+    names = sorted(all_tests(sampled), key=lambda test: origin(test, after)[0])
+    if lacking := sorted(set(after) - {origin(test, after)[0] for test in names}):
+        raise InputError(f"None of the training dies has results at {lacking[0]}.")
     wafers = [conform(wafer, names) for wafer in sampled]
-    left_out = leave_out(wafers, choice, max_missing_share, find_bookkeeping(wafers))
+    logged = {
+        earlier_name(parts[0][0], test): kind
+        for parts in zip(*(by_insertion(wafer, after) for wafer in wafers), strict=True)
+        for test, kind in find_bookkeeping([part for _, part in parts]).items()
+    }
+    left_out = leave_out(wafers, choice, max_missing_share, logged)
     tests = tuple(name for name in names if name not in left_out)
     wafers = [wafer.with_tests(tests) for wafer in wafers]
     units = {name: unit for name in tests if (unit := _agreed_unit(wafers, name))}
     steps = usual_steps(steps_on_wafer(wafer.values) for wafer in sorted(wafers, key=len)[-_STEP_WAFERS:])
     no_contact, dies = np.zeros(len(tests), np.bool_), sum(map(len, wafers))
-    return Dataset(wafers, tests, left_out, units, setup, Coverage.fit(wafers), steps, no_contact, dies)
+    return Dataset(
+        wafers, tests, left_out, units, setup, Coverage.fit(wafers), steps, no_contact, Origins.of(tests, after), dies
+    )
 
 
 def conform(wafer: Wafer, tests: Sequence[str]) -> Wafer:

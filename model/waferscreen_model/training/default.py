@@ -39,7 +39,7 @@ _REFERENCE_DIES, _MIN_REFERENCE_WAFERS = 2000, 4
 def prepare_default(wafers: Sequence[Wafer], choice: ChoiceOfTests) -> Dataset:
     data = prepare(wafers, choice, _MAX_MISSING_SHARE, bookkeeping)
     data = without_gross(data.keeping(lambda wafer: data.coverage.objections(wafer) == ""))
-    return replace(data, contact=contact_tests(data, choice.contact))
+    return replace(data, contact=contact_tests(data, choice))
 
 
 def fit_default(data: Dataset, groups: Groups, folds: Folds, preset: Preset, hardware: Hardware) -> Fit:
@@ -53,7 +53,7 @@ def fit_default(data: Dataset, groups: Groups, folds: Folds, preset: Preset, har
     }
     ordinary = np.flatnonzero(~crossed.sized.gross)
     by_wafer = data.by_wafer(ordinary)
-    combiner = ScoreCombiner.fit(evidence, choose_weights(evidence[Kind.SIZE]), by_wafer)
+    combiner = ScoreCombiner.fit(evidence, choose_weights(evidence[Kind.SIZE], Kind.FAMILY in evidence), by_wafer)
     scores = combiner.score_wafers(evidence, by_wafer)
     gross_dies = data.gross_dies + data.dies - len(ordinary)
     shared = (crossed.residuals, groups, open_graphs(files, "onnx"), preset.scoring_batch_dies, combiner)

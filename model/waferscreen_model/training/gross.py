@@ -26,6 +26,7 @@ def without_gross(data: Dataset) -> Dataset:
     ordinary, tests = {}, Counter[str]()
     for wafer in whole:
         beyond = _away(wafer) / np.float32(GROSS_SIZE) > np.fmax(own[wafer], usual)[:, None]
+        beyond[data.origins.insertion > 0] = False  # as in `Groups.marginal_weights`
         ordinary[wafer] = ~beyond.any(axis=0)
         tests.update({data.tests[test]: int(beyond[test].sum()) for test in np.flatnonzero(beyond.any(axis=1))})
     kept = data.keeping(lambda wafer: ordinary.get(wafer, np.ones(len(wafer), np.bool_)))

@@ -1,12 +1,12 @@
 """Chooses the tests to learn from."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
+from waferscreen_model.insertion import origin
 from waferscreen_model.programs import compile_pattern
 from waferscreen_model.scoring.alignment import plain_name
 from waferscreen_model.wafer import Wafer
@@ -33,26 +33,31 @@ def leave_out(
 ) -> dict[str, str]:
     """The tests not to use, with the reason. The wafers all have the same tests, and `logged` is their bookkeeping."""
     tests, dies = wafers[0].tests, sum(map(len, wafers))
-    only, exclude, keep = (_matcher(getattr(choice, name), name) for name in ("only", "exclude", "keep"))
+    only, exclude, keep = (_matcher(choice, name) for name in ("only", "exclude", "keep"))
     results = sum(np.count_nonzero(~np.isnan(wafer.values), axis=0) for wafer in wafers)
     reasons = {}
     for name, count in zip(tests, np.asarray(results).tolist(), strict=True):
-        if only and not only.search(name):
+        if only and not only(name):
             reasons[name] = "not matched by --only"
-        elif exclude and exclude.search(name):
+        elif exclude and exclude(name):
             reasons[name] = "matched by --exclude"
         elif count < min(_MIN_RESULTS, dies):
             reasons[name] = f"only {count} results"
-        elif keep and keep.search(name):
+        elif keep and keep(name):
             continue
         elif count < (1 - max_missing_share) * dies:
             reasons[name] = f"missing for {1 - count / dies:.0%} of the dies"
         elif name in logged:
             reasons[name] = f"bookkeeping: {logged[name]}"
-    if len(reasons) == len(tests):
-        raise InputError(f"None of the {len(tests):,} tests is left to train on ({tests[0]}: {reasons[tests[0]]}).")
+    own = [name for name in tests if not origin(name, choice.after)[0]]
+    if reasons.keys() >= set(own):
+        raise InputError(f"None of the {len(own):,} tests is left to train on ({tests[0]}: {reasons[tests[0]]}).")
     return reasons
 
 
-def _matcher(pattern: str | None, option: str) -> re.Pattern[str] | None:
-    return None if pattern is None else compile_pattern(pattern, f"--{option}")
+def _matcher(choice: ChoiceOfTests, option: str) -> Callable[[str], object] | None:
+    """An earlier insertion's test matches with or without its product's name."""
+    if (pattern := getattr(choice, option)) is None:
+        return None
+    regex = compile_pattern(pattern, f"--{option}")
+    return lambda name: regex.search(name) or regex.search(origin(name, choice.after)[1])

@@ -19,9 +19,10 @@ from waferscreen_model.detector.calibration import check_yield, dies_needed
 from waferscreen_model.detector.pooling import Groups
 from waferscreen_model.detector.resemblance import EXTRA_SHARE
 from waferscreen_model.errors import InputError
+from waferscreen_model.insertion import by_insertion, earlier_name
 from waferscreen_model.lazy import LazyWafers
 from waferscreen_model.parallel import one_blas_thread
-from waferscreen_model.programs import program_names
+from waferscreen_model.programs import family_names, program_names
 from waferscreen_model.rules.baseline import fit_baseline
 from waferscreen_model.scoring.alignment import usual_magnitude
 from waferscreen_model.spec_limits import widest_limits
@@ -80,6 +81,8 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
     variant, target_yield = _VARIANTS[preset.name], options.target_yield
     hardware, rng = Hardware.choose(options.device, options.progress), np.random.default_rng(options.seed)
     check_product_name(options.product)
+    if options.product in options.tests.after:
+        raise InputError(f"{options.product} cannot come after itself; each insertion is a product of its own.")
     check_yield(target_yield)
     check_destination(out)
     if options.failures and not variant.learns_failures:
@@ -87,18 +90,21 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
     sample = draw_sample(wafers, rng, options.failures)
     data = variant.prepare(sample.wafers, options.tests)
     sample.wafers.clear()
-    programs, folds = program_names(data.tests, options.tests.programs), _plan(data, variant, target_yield, rng)
+    folds = _plan(data, variant, target_yield, rng)
+    programs, families = _names(data.wafers[0], options.tests)
+    groups = Groups.of(programs, data.contact, own_tests=int((data.origins.insertion == 0).sum()), families=families)
     check_variation(data)
     if hardware.progress:
         print(f"Learning {len(data.tests):,} tests from {data.dies:,} dies on {hardware.device}", file=sys.stderr)
     with _reproducibly(options.seed, variant.threads):
-        fit = variant.fit(data, Groups.of(programs, data.contact), folds, preset, hardware)
+        fit = variant.fit(data, groups, folds, preset, hardware)
         whole = LazyWafers(range(len(wafers)), lambda index: conform(wafers[index], data.tests))
         learned = FailureModel(fit.detector)
         if options.failures:
             observed = observe_failures(fit.detector, data.coverage, whole, options.failures)
             learned = learn(observed, fit, target_yield, rng)
-        arrays = detector_arrays(learned.detector) | {"baseline": flatten(fit_baseline(whole))}
+        own = LazyWafers(range(len(whole)), lambda index: dict(by_insertion(whole[index], options.tests.after))[""])
+        arrays = detector_arrays(learned.detector) | {"baseline": flatten(fit_baseline(own))}
     for_alignment = flatten(data.coverage, "coverage.") | {"magnitude": usual_magnitude(data.wafers)}
     arrays["statistics"] = {**arrays["statistics"], **for_alignment}
     files = fit.files | learned.files | {f"{stem}.npz": pack(part) for stem, part in arrays.items()}
@@ -120,6 +126,7 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
         target_yield=target_yield,
         tests=data.tests,
         programs=programs,
+        families=families,
         units=data.units,
         limits=widest_limits(data.wafers),
         left_out=data.left_out,
@@ -141,6 +148,16 @@ def train(wafers: Sequence[Wafer], out: Path, options: TrainingOptions) -> Manif
     bundle = seal(manifest, files)
     write_bundle(bundle, out)
     return bundle.manifest
+
+
+def _names(wafer: Wafer, choice: ChoiceOfTests) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Each test's group, which is of one insertion, and its family, which spans them."""
+    flows = {product: part.tests for product, part in by_insertion(wafer, choice.after)}
+    groups = (
+        earlier_name(product, name) for product in flows for name in program_names(flows[product], choice.programs)
+    )
+    families = (name for tests in flows.values() for name in family_names(tests) if choice.after)
+    return tuple(groups), tuple(families)
 
 
 def _plan(data: Dataset, variant: _Variant, target_yield: float, rng: np.random.Generator) -> Folds:

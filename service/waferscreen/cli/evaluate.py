@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, IdPatterns, UniquePartIds, read_options
+from waferscreen.cli.inputs import (
+    After,
+    Columns,
+    Decimal,
+    Files,
+    GoodBins,
+    IdPatterns,
+    UniquePartIds,
+    by_product,
+    read_joined,
+    read_options,
+)
 from waferscreen.cli.train import Failures, Seed, read_failures
 from waferscreen.errors import train_extra
 from waferscreen_model.errors import InputError
@@ -29,6 +40,7 @@ def evaluate(
     escape_cost: Annotated[float | None, typer.Option(help="What a defective die that ships costs.")] = None,
     defect_ppm: Annotated[float | None, typer.Option(help="Defects in a million tester-passed dies.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML report.")] = Path("evaluation.html"),
+    after: After = None,
     seed: Seed = 42,
     column: Columns = None,
     good_bin: GoodBins = None,
@@ -37,8 +49,6 @@ def evaluate(
     id_pattern: IdPatterns = None,
 ) -> None:
     """Measure a model beside PAT and NNR. Without --failures or --plant, tester fails stand in for escapes."""
-    from waferscreen.readers.reading import read
-
     if out.suffix.lower() != ".html":
         raise InputError(f"The report is a web page: --out must end in .html, and {out.name} does not.")
     with train_extra():
@@ -52,9 +62,8 @@ def evaluate(
     confirmed = read_failures(failures, column) if failures else None
     options = EvaluationOptions(confirmed, plant, tuple(yields or ()), stakes, seed, progress=True)
     loaded = Model.load(model)
-    assessment = assess(
-        loaded, read(files, read_options(column, good_bin, unique_part_ids, decimal, id_pattern)), options
-    )
+    reading = read_options(column, good_bin, unique_part_ids, decimal, id_pattern)
+    assessment = assess(loaded, read_joined(files, by_product(after, "--after"), reading, loaded), options)
     with replacing(out) as stream:
         stream.write(evaluation_report(assessment))
     _print(assessment)

@@ -1,12 +1,17 @@
 """The options of every command that reads tester files."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from waferscreen.readers.options import ReadOptions
 from waferscreen_model.errors import InputError
+
+if TYPE_CHECKING:
+    from waferscreen_model.scoring.model import Model
+    from waferscreen_model.wafer import Wafer
 
 Files = Annotated[
     list[Path],
@@ -60,6 +65,24 @@ def by_product(given: list[str] | None, option: str) -> dict[str, list[Path]]:
         # A shell does not expand ~ after the equals sign.
         paths.setdefault(product.strip(), []).append(Path(path).expanduser())
     return paths
+
+
+def read_joined(
+    files: list[Path], after: dict[str, list[Path]], options: ReadOptions, model: "Model | None" = None
+) -> Sequence["Wafer"]:
+    """The wafers, each beside its results at the earlier insertions: all of them, or those that `model` reads."""
+    from waferscreen.readers.reading import Reading, read
+    from waferscreen.screening.earlier_files import EarlierFiles, InsertionFiles
+    from waferscreen.screening.recipe import Recipe
+
+    recipe = Recipe(unique_part_ids=options.unique_part_ids)
+    earlier = EarlierFiles(
+        {name: InsertionFiles(Reading(paths, options), recipe) for name, paths in after.items()}, recipe
+    )
+    if model:
+        earlier.check(model)
+    needed = model.manifest.options.after if model else list(after)
+    return earlier.joined(read(files, options), needed, strictly=True)
 
 
 def read_options(

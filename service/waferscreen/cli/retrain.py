@@ -30,6 +30,9 @@ def retrain(
     last: Last = None,
     programs: Annotated[str | None, typer.Option(metavar="REGEX", help="As for `train`.")] = None,
     contact: Annotated[str | None, typer.Option(metavar="REGEX", help="As for `train`.")] = None,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="PRODUCT", help="Learn from this earlier insertion too. Repeatable.")
+    ] = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
 ) -> None:
     """Train a candidate on stored lots (the latest 50 unless chosen) and the confirmed failures."""
@@ -40,6 +43,7 @@ def retrain(
     with local_service() as (service, caller):
         options, given = retraining.standing_options(service, product), {"programs": programs, "contact": contact}
         tests = options.tests.model_copy(update={name: regex for name, regex in given.items() if regex is not None})
+        tests = tests.model_copy(update={"after": tuple(dict.fromkeys([*tests.after, *(after or ())]))})
         options = replace(options, tests=tests, device=device, progress=True)
         new_model = retraining.retrain(service, caller, choice, options)
         for warning in new_model.manifest.warnings:

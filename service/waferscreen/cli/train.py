@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from waferscreen.cli.inputs import Columns, Decimal, Files, GoodBins, IdPatterns, UniquePartIds, read_options
+from waferscreen.cli.inputs import (
+    After,
+    Columns,
+    Decimal,
+    Files,
+    GoodBins,
+    IdPatterns,
+    UniquePartIds,
+    by_product,
+    read_joined,
+    read_options,
+)
 from waferscreen.errors import train_extra
 
 if TYPE_CHECKING:
@@ -37,6 +48,7 @@ def train(
     programs: Annotated[str | None, _regex("The part of a test's name that names its test group.")] = None,
     contact: Annotated[str | None, _regex("The contact tests, which count for less; `none` for no test.")] = None,
     failures: Failures = None,
+    after: After = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     seed: Seed = 42,
     column: Columns = None,
@@ -46,14 +58,15 @@ def train(
     id_pattern: IdPatterns = None,
 ) -> None:
     """Learn healthy silicon from tester-passed dies and write a model."""
-    from waferscreen.readers.reading import read
-
     with train_extra():
         from waferscreen_model.bundle.manifest import ChoiceOfTests
         from waferscreen_model.training import trainer
 
-    wafers = read(files, read_options(column, good_bin, unique_part_ids, decimal, id_pattern))
-    tests = ChoiceOfTests(only=only, exclude=exclude, keep=keep, programs=programs, contact=contact)
+    earlier = by_product(after, "--after")
+    wafers = read_joined(files, earlier, read_options(column, good_bin, unique_part_ids, decimal, id_pattern))
+    tests = ChoiceOfTests(
+        only=only, exclude=exclude, keep=keep, programs=programs, contact=contact, after=tuple(earlier)
+    )
     confirmed = read_failures(failures, column) if failures else ()
     options = trainer.TrainingOptions(
         product, preset, target_yield, seed, tests, device, progress=True, failures=confirmed

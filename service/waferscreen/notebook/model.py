@@ -180,4 +180,8 @@ def _explanation(model: scoring.Model, examined: scoring.Examined, row: int) -> 
     order = np.argsort(-np.abs(found.deviation), kind="stable")
     specs = (vars(examined.wafer.specs.get(model.tests[test], Spec())).values() for test in order)
     numbers = (np.array(model.tests)[order], found.measured[order], found.expected[order], found.deviation[order])
-    return pd.DataFrame(dict(zip(_EXPLAINED, (*numbers, *zip(*specs, strict=True)), strict=True)))
+    frame = pd.DataFrame(dict(zip(_EXPLAINED, (*numbers, *zip(*specs, strict=True)), strict=True)))
+    if not found.changes:
+        return frame
+    changes = pd.DataFrame(found.changes).drop_duplicates("test", keep="last")
+    return frame.merge(changes[["test", "product", "earlier", "healthy_change"]], how="left")

@@ -35,7 +35,7 @@ def recalibrate_stored(service: Service, caller: Caller, choice: LotChoice) -> N
         raise InputError(f"None of these wafers will do: each is held, scrapped, or trained model {active.version}.")
 
     def without_failures(wafer_id: int) -> Wafer:
-        wafer, rows = stored_wafer(service, wafer_id), training_set.failure_rows.get(wafer_id)
+        wafer, rows = stored_wafer(service, wafer_id, active.after), training_set.failure_rows.get(wafer_id)
         return wafer.take(np.delete(np.arange(len(wafer)), rows)) if rows else wafer
 
     wafers = LazyWafers(training_set.wafer_ids, without_failures)

@@ -42,7 +42,7 @@ def retrain(service: Service, caller: Caller, choice: LotChoice, options: Traini
     active, approvals = service.bundles.load(training_set.method.model), training_set.method.recipe.recipe.approvals
 
     def prepare(wafer_id: int) -> Wafer:
-        wafer = _in_terms_of(active, stored_wafer(service, wafer_id), approvals)
+        wafer = _in_terms_of(active, stored_wafer(service, wafer_id, options.tests.after), approvals)
         return _named(wafer, wafer_id, training_set.failure_rows.get(wafer_id, ()))
 
     wafers = LazyWafers(list(dict.fromkeys([*training_set.wafer_ids, *training_set.failure_rows])), prepare)

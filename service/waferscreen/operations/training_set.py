@@ -1,13 +1,14 @@
 """The stored wafers and confirmed failures that a model may learn from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
 from waferscreen.runtime.service import Service
 from waferscreen.screening.shipping import WITHHELD
 from waferscreen.store.failures import failed_dies
 from waferscreen.store.history import load_revision
+from waferscreen.store.links import Flow, wafer_key
 from waferscreen.store.lots import LotChoice, chosen_lots
 from waferscreen.store.products import Method, current_method
 from waferscreen_model.names import name_key
@@ -43,7 +44,9 @@ def find_training_set(service: Service, choice: LotChoice, but_lots: Sequence[st
     return StoredTrainingSet(method, lots, rows, sum(die.status in WITHHELD for die in dies))
 
 
-def stored_wafer(service: Service, wafer_id: int) -> Wafer:
+def stored_wafer(service: Service, wafer_id: int, after: tuple[str, ...]) -> Wafer:
+    """With its results at the earlier insertions `after`, whether or not the model that screened it read those."""
     with service.database.reading() as connection:
-        revision = load_revision(connection, wafer_id)
-    return service.measurements.merged(revision)
+        revision, key = load_revision(connection, wafer_id), wafer_key(connection, wafer_id)
+        earlier = Flow(connection).earlier(replace(revision.model, after=after), revision.recipe.recipe, key)
+    return service.measurements.joined(revision, earlier, after)

@@ -73,6 +73,7 @@ def _in_full(model: Model, wafer: Wafer, result: WaferResult, row: int) -> Line:
     return line | {
         "evidence": why.evidence,
         "programs": why.programs,
+        **({"changes": why.changes} if why.changes else {}),
         "residual_by_program": rebuilt.programs,
         "tests": {test: dict(zip(columns, row, strict=True)) for test, row in zip(model.tests, by_test, strict=True)},
     }

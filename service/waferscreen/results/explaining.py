@@ -14,11 +14,13 @@ from waferscreen.access.callers import Caller
 from waferscreen.errors import ConflictError
 from waferscreen.records import Record
 from waferscreen.results.test_names import the_test
-from waferscreen.results.wafers import WaferState, get_state
+from waferscreen.results.wafers import WaferState, get_state, joined_wafer
 from waferscreen.runtime.service import Service
+from waferscreen_model.insertion import origin
+from waferscreen_model.scoring.changes import Change
 from waferscreen_model.scoring.model import Examined, Model
 from waferscreen_model.scoring.results import Approvals
-from waferscreen_model.wafer import Spec, Wafer
+from waferscreen_model.wafer import Floats, Spec, Wafer
 
 Numbers = list[float | None]
 
@@ -49,6 +51,8 @@ class DieExplanation(_ByTest):
     """Signed sigmas."""
     percentile: Numbers
     """The die's place among the wafer's tester-passed dies, from 0 to 100."""
+    changes: list[Change]
+    """Since the earlier insertions that the model reads."""
 
 
 class DieReconstruction(_ByTest):
@@ -70,10 +74,11 @@ class Inspection:
     service: Service
     state: WaferState
     model: Model
+    caller: Caller
 
     @cached_property
     def wafer(self) -> Wafer:
-        return self.service.measurements.merged(self.state.revision)
+        return joined_wafer(self.service, self.state.revision, self.model.manifest.options.after)
 
     @cached_property
     def examined(self) -> Examined:
@@ -84,6 +89,14 @@ class Inspection:
     @property
     def approvals(self) -> Approvals:
         return self.state.revision.recipe.recipe.approvals
+
+    def may_see(self, name: str) -> bool:
+        """Whether the test or test group is of a product that the caller's key is for."""
+        product = origin(name, self.model.manifest.options.after)[0]
+        return not product or self.caller.covers(product)
+
+    def visible(self, by_test: NDArray[np.floating[Any]]) -> Floats:
+        return np.where(list(map(self.may_see, self.model.tests)), by_test, np.nan)
 
     def common_fields(self) -> dict[str, Any]:
         revision = self.state.revision
@@ -103,7 +116,7 @@ def inspect(service: Service, caller: Caller, wafer_id: int, revision: int | Non
     """A revision with its measurements and its model, within the bound on how many are in memory."""
     state = get_state(service, caller, wafer_id, revision)
     with service.admission.inspection():
-        yield Inspection(service, state, service.bundles.load(state.revision.model))
+        yield Inspection(service, state, service.bundles.load(state.revision.model), caller)
 
 
 def explain_die(
@@ -119,11 +132,12 @@ def explain_die(
         p_value=found.p_value,
         threshold=stored.state.revision.summary.threshold,
         evidence=found.evidence,
-        profile=found.programs,
-        measured=_numbers(found.measured),
-        expected=_numbers(found.expected),
-        deviation=_numbers(found.deviation),
-        percentile=_numbers(percentile),
+        profile={name: value for name, value in found.programs.items() if stored.may_see(name)},
+        measured=numbers(stored.visible(found.measured)),
+        expected=numbers(stored.visible(found.expected)),
+        deviation=numbers(stored.visible(found.deviation)),
+        percentile=numbers(stored.visible(percentile)),
+        changes=[change for change in found.changes if caller.covers(change.product)],
     )
 
 
@@ -135,10 +149,10 @@ def reconstruct_die(
         found = stored.model.reconstruct(stored.examined, die)
     return DieReconstruction(
         **stored.common_fields(),
-        profile=found.programs,
-        measured=_numbers(found.measured),
-        reconstructed=_numbers(found.reconstructed),
-        residual=_numbers(found.residual),
+        profile={name: value for name, value in found.programs.items() if stored.may_see(name)},
+        measured=numbers(stored.visible(found.measured)),
+        reconstructed=numbers(stored.visible(found.reconstructed)),
+        residual=numbers(stored.visible(found.residual)),
     )
 
 
@@ -153,9 +167,10 @@ def values_of_test(
     with inspect(service, caller, wafer_id, revision) as stored:
         test = the_test(test, list(dict.fromkeys([*stored.model.tests, *stored.wafer.tests])))
         wafer = stored.model.align(stored.wafer, stored.approvals).wafer if test in stored.model.tests else stored.wafer
+        caller.require("read results", origin(test, stored.model.manifest.options.after)[0] or None)
         spec = wafer.specs.get(test, Spec())
-        low, high = _numbers(np.array([spec.low, spec.high]))
-        values = _numbers(stored.state.revision.by_row(wafer.values[:, wafer.tests.index(test)], np.nan))
+        low, high = numbers(np.array([spec.low, spec.high]))
+        values = numbers(stored.state.revision.by_row(wafer.values[:, wafer.tests.index(test)], np.nan))
     return TestValues(test=test, unit=spec.unit, low=low, high=high, values=values)
 
 
@@ -173,7 +188,7 @@ def _percentile(wafer: Wafer, row: int) -> NDArray[np.float64]:
     return np.where(np.isnan(own), np.nan, 50 * (below + at_most) / np.maximum(measured, 1))
 
 
-def _numbers(values: NDArray[np.floating[Any]]) -> Numbers:
+def numbers(values: NDArray[np.floating[Any]]) -> Numbers:
     """By way of text, so that a float32 0.1 stays 0.1."""
-    numbers: Numbers = pa.array(values, mask=~np.isfinite(values)).cast(pa.string()).cast(pa.float64()).to_pylist()
-    return numbers
+    listed: Numbers = pa.array(values, mask=~np.isfinite(values)).cast(pa.string()).cast(pa.float64()).to_pylist()
+    return listed

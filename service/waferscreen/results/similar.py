@@ -12,7 +12,7 @@ from waferscreen.errors import DamagedError
 from waferscreen.records import Record
 from waferscreen.results.dies import DieResult
 from waferscreen.results.explaining import inspect
-from waferscreen.results.wafers import WaferRecord, get_state, list_wafers
+from waferscreen.results.wafers import WaferRecord, get_state, joined_wafer, list_wafers
 from waferscreen.runtime.service import Service
 from waferscreen.store.paging import Paging, cursor_at
 from waferscreen_model.errors import InputError
@@ -122,7 +122,7 @@ def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, sear
 def _signature(service: Service, caller: Caller, wafer_id: int, row: int) -> tuple[str, Model, Signature]:
     with inspect(service, caller, wafer_id) as stored:
         die = stored.scored_die(row)
-        deviation = stored.model.explain(stored.examined, die).deviation
+        deviation = stored.visible(stored.model.explain(stored.examined, die).deviation)
     return stored.state.record.product, stored.model, Signature.of(deviation, stored.model.manifest.programs)
 
 
@@ -154,7 +154,7 @@ class _Scan:
         state = get_state(self.service, self.caller, wafer.id)
         with self.service.admission.inspection():
             try:
-                measured = self.service.measurements.merged(state.revision)
+                measured = joined_wafer(self.service, state.revision, self.model.manifest.options.after)
                 deviations = self.model.deviations(self.model.examine(measured, state.revision.recipe.recipe.approvals))
             except (InputError, DamagedError):
                 return None

@@ -29,7 +29,7 @@ from waferscreen.store.rows import find_rows
 from waferscreen.store.standing import Standing
 from waferscreen.store.tables import submission_files
 from waferscreen.store.wafers import changed_wafers, revision_rows, wafer_page, wafer_row
-from waferscreen_model.wafer import Mask, Setup
+from waferscreen_model.wafer import Mask, Setup, Wafer
 
 Cause = Literal["submission", "rescore", "lot closed", "withdrawal", "other insertion", "upgrade"]
 
@@ -148,6 +148,11 @@ def get_state(service: Service, caller: Caller, wafer_id: int, revision: int | N
     with service.admission.inspection():
         model, earlier = service.bundles.load(state.revision.model), earlier_of(service, state.revision)
         return replace(state, revision=with_scores(service.measurements, model, state.revision, earlier))
+
+
+def joined_wafer(service: Service, revision: Revision, after: Sequence[str]) -> Wafer:
+    """The revision's dies, with their results at the earlier insertions `after`."""
+    return service.measurements.joined(revision, earlier_of(service, revision) if after else (), after)
 
 
 def earlier_of(service: Service, revision: Revision) -> tuple[StoredEarlier, ...]:

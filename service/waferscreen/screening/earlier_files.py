@@ -46,7 +46,7 @@ class EarlierFiles:
         models = [model, *(files.model for files in self.by_product.values() if files.model)]
         needed = {*(self.recipe.follows or ()), *(name for one in models for name in one.manifest.options.after)}
         if lacking := sorted(needed - {model.manifest.product, *self.by_product}):
-            raise InputError(f"{model.manifest.product} comes after {lacking[0]}; add --after {lacking[0]}=FILE.")
+            raise InputError(f"The earlier insertion {lacking[0]} is needed too; add --after {lacking[0]}=FILE.")
 
     def screen(self, model: Model, history: History) -> WaferResult:
         """The later insertion's wafer."""
@@ -76,16 +76,12 @@ class EarlierFiles:
 
     def _unjudged(self, later: Wafer, products: Sequence[str]) -> list[Earlier]:
         found = ((name, self.by_product[name].histories(later, self.recipe.unique_part_ids)) for name in products)
-        return [Earlier(name, [_by_tester(one.latest) for one in histories]) for name, histories in found]
+        return [Earlier(name, [EarlierWafer.by_tester(one.latest) for one in histories]) for name, histories in found]
 
     def _judged(self, files: InsertionFiles, history: History) -> EarlierWafer:
         dies, binds = history.latest, not files.recipe.advisory_only
         if files.model is None:
-            return EarlierWafer(dies, _by_tester(dies).rejected & binds)
+            return EarlierWafer(dies, EarlierWafer.by_tester(dies).rejected & binds)
         insertions = self._unjudged(dies, files.model.manifest.options.after)
         result = screen_history(files.model, files.recipe, history, insertions=insertions)
         return EarlierWafer(dies, ~result.eligible & binds, bool(result.holds) and binds)
-
-
-def _by_tester(dies: Wafer) -> EarlierWafer:
-    return EarlierWafer(dies, ~dies.passed | dies.aborted)

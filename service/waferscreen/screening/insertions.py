@@ -1,6 +1,6 @@
 """Lays a wafer's earlier insertions over it: what they hold against its dies, and their results as more columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -22,6 +22,11 @@ class EarlierWafer:
     """Each by its last attempt."""
     rejected: Mask
     held: bool = False
+
+    @classmethod
+    def by_tester(cls, dies: Wafer) -> Self:
+        """Where no model has screened it."""
+        return cls(dies, ~dies.passed | dies.aborted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +124,12 @@ def side_by_side(wafer: Wafer, matches: Sequence[Match], after: Sequence[str]) -
             aborted=wafer.aborted | (lacking != ""),
         )
     return wafer, lacking
+
+
+def joined_to(wafer: Wafer, earlier: Mapping[str, Wafer]) -> Wafer:
+    """`side_by_side`, where each product's wafer is already at hand."""
+    insertions = [Earlier(product, [EarlierWafer.by_tester(dies)]) for product, dies in earlier.items()]
+    return side_by_side(wafer, match_all(insertions, wafer, Recipe(), ()), list(earlier))[0]
 
 
 def bind(match: Match, past: Past, recipe: Recipe) -> Iterator[Hold]:

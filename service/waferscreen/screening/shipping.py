@@ -47,6 +47,11 @@ class Shipping:
     def ships(self) -> Mask:
         return self.cleared & (self.status not in WITHHELD)
 
+    @property
+    def rejected(self) -> Mask:
+        """A hold rejects no die, since it may end in a release."""
+        return ~self.cleared | (self.status == "scrapped")
+
 
 def what_ships(
     results: pa.Table, holds: Sequence[Hold], holds_since: int = 0, dispositions: Sequence[Disposition] = ()

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,9 @@ from pydantic import SecretStr
 
 from waferscreen.outputs.tables import write_die_table
 from waferscreen.runtime.settings import Settings
+from waferscreen.screening.insertions import joined_to
 from waferscreen.server.run import bind, run_server
+from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
 from waferscreen_model.simulate import Fab
 from waferscreen_model.simulate.defects import Defect
@@ -28,7 +30,8 @@ from waferscreen_model.simulate.fab import Lot
 from waferscreen_model.training.trainer import TrainingOptions, train
 from waferscreen_model.wafer import Wafer
 
-PRODUCT = "demo"
+PRODUCT, HOT = "demo", "demo-hot"
+HOT_OPTIONS = TrainingOptions(HOT, tests=ChoiceOfTests(after=(PRODUCT,)))
 _MARKER = "waferscreen-demo.txt"
 _WAFERS = 6
 _DEFECT_RATE = 0.01
@@ -40,6 +43,8 @@ class DemoLot:
     remark: str
     lot: Lot
     reprobe: Wafer | None = None
+    before: Lot | None = None
+    """The same dies at their first insertion, if `lot` is their second."""
 
 
 def run_demo(host: str, port: int, folder: Path | None) -> None:
@@ -50,26 +55,35 @@ def run_demo(host: str, port: int, folder: Path | None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), workplace(folder) as root:
         fab = simulated_product()
-        _train(fab, root / "model")
+        models = {root / "model": TrainingOptions(PRODUCT), root / "model-hot": HOT_OPTIONS}
+        for out, options in models.items():
+            _train(fab, out, options)
         # Built without reading the environment, which may name a real database or bucket.
         key = secrets.token_urlsafe(18)
         settings = Settings.model_construct(data_dir=root / "data", admin_key=SecretStr(key), log_level="WARNING")
         with _presenting(url, key, demo_lots(fab), root / "lots"):
-            run_server(settings, [root / "model"], host, port)
+            run_server(settings, list(models), host, port)
 
 
 def simulated_product() -> Fab:
     return Fab(tests=120, dies=1000)
 
 
-def training_wafers(fab: Fab) -> list[Wafer]:
-    return [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2).wafers]
+def training_wafers(fab: Fab, after: tuple[str, ...] = ()) -> list[Wafer]:
+    """Of the first insertion or, `after` that, of the second with the first one's results."""
+
+    def probed(hot: bool) -> list[Wafer]:
+        return [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2, hot=hot).wafers]
+
+    if not after:
+        return probed(hot=False)
+    return [joined_to(hot, {PRODUCT: cold}) for cold, hot in zip(probed(hot=False), probed(hot=True), strict=True)]
 
 
 def demo_lots(fab: Fab) -> list[DemoLot]:
     usual = partial(fab.lot, wafers=_WAFERS, defect_rate=_DEFECT_RATE)
     probed, mended = usual("SIM-03"), usual("SIM-03", fail_rate=0.0, defect_rate=0.0).wafers[1]
-    held = usual("SIM-04")
+    drifting, held = partial(usual, "SIM-07", kinds=["drift"], fail_rate=0.02), usual("SIM-04")
     held.wafers[2] = usual("SIM-04", fail_rate=0.3, defect_rate=0.0).wafers[2]
     held.defects[:] = [defect for defect in held.defects if defect.wf_key != held.wafers[2].wf_key]
     return [
@@ -79,6 +93,7 @@ def demo_lots(fab: Fab) -> list[DemoLot]:
         DemoLot("wafer 03 has a low tester yield", held),
         DemoLot("a defect in one corner of every wafer", _in_one_corner(fab, "SIM-05")),
         DemoLot("defects of six kinds", usual("SIM-06")),
+        DemoLot("probed hot: a drift since the first probe", drifting(hot=True), before=drifting()),
     ]
 
 
@@ -107,13 +122,13 @@ def workplace(folder: Path | None) -> Iterator[Path]:
     yield folder
 
 
-def _train(fab: Fab, out: Path) -> None:
+def _train(fab: Fab, out: Path, options: TrainingOptions) -> None:
     if (out / "manifest.json").exists():
         print(f"Using the model in {out}.", flush=True)
         return
-    wafers = training_wafers(fab)
-    print(f"Training on {len(wafers)} simulated wafers of {fab.dies:,} dies and {fab.tests} tests.", flush=True)
-    train(wafers, out, TrainingOptions(PRODUCT, progress=True))
+    wafers = training_wafers(fab, options.tests.after)
+    print(f"Training {options.product} on {len(wafers)} simulated wafers of {fab.dies:,} dies.", flush=True)
+    train(wafers, out, replace(options, progress=True))
 
 
 @contextmanager
@@ -173,7 +188,9 @@ def _post_all(client: httpx.Client, examples: list[DemoLot], folder: Path) -> No
     total, returned = Tally(), None
     for example in examples:
         lot_key = example.lot.wafers[0].lot_key
-        reply = _post(client, example.lot.wafers, folder / f"{lot_key}.parquet")
+        reply = _post(client, (example.before or example.lot).wafers, folder / f"{lot_key}.parquet")
+        if example.before:
+            reply = _post(client, example.lot.wafers, folder / f"{lot_key}-hot.parquet", HOT)
         if example.reprobe is not None:
             _post(client, [example.reprobe], folder / f"{lot_key}-reprobe.parquet")
         defective = _defective(reply["dies"], example.lot.defects)
@@ -189,9 +206,9 @@ def _post_all(client: httpx.Client, examples: list[DemoLot], folder: Path) -> No
         print(f"One escape is recorded as a customer return; {client.base_url.join(returned)} lists its look-alikes.")
 
 
-def _post(client: httpx.Client, wafers: list[Wafer], path: Path) -> Any:
+def _post(client: httpx.Client, wafers: list[Wafer], path: Path, product: str = PRODUCT) -> Any:
     write_die_table(wafers, path)
-    reply = client.post(f"/v1/products/{PRODUCT}/lots", content=path.read_bytes(), params={"filename": path.name})
+    reply = client.post(f"/v1/products/{product}/lots", content=path.read_bytes(), params={"filename": path.name})
     if reply.is_error:
         raise InputError(f"The service refused {path.name}: {reply.json()['detail']}")
     return reply.json()

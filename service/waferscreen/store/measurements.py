@@ -18,7 +18,7 @@ from waferscreen.readers.containers import Upload
 from waferscreen.readers.options import ReadOptions
 from waferscreen.readers.reading import decode
 from waferscreen.screening.die_rows import find_rows
-from waferscreen.screening.insertions import Earlier, EarlierWafer
+from waferscreen.screening.insertions import Earlier, EarlierWafer, match_all, side_by_side
 from waferscreen.screening.shipping import Shipping
 from waferscreen.store.cache import Cache
 from waferscreen.store.files import Files
@@ -55,14 +55,19 @@ class Measurements:
         history, rows = self.history(revision)
         return history.latest if (np.diff(rows) > 0).all() else history.latest.take(np.argsort(rows))
 
+    def joined(self, revision: Revision, earlier: Sequence[StoredEarlier], after: Sequence[str]) -> Wafer:
+        """`merged`, as a model that comes `after` some products reads it."""
+        wafer, wanted = self.merged(revision), self.earlier([one for one in earlier if one.link.product in after])
+        return side_by_side(wafer, match_all(wanted, wafer, revision.recipe.recipe, after), after)[0]
+
     def earlier(self, stored: Sequence[StoredEarlier]) -> list[Earlier]:
         """A wafer on trial gives its results, and binds nothing."""
 
         def load(revision: Revision, own: Shipping) -> EarlierWafer:
-            binds, rejected = not revision.summary.advisory_only, ~own.cleared | (own.status == "scrapped")
+            binds = not revision.summary.advisory_only
             with hiding_files_of(revision.model.product):
                 dies = self.merged(revision)
-            return EarlierWafer(dies, rejected[revision.standing] & binds, own.status == "hold" and binds)
+            return EarlierWafer(dies, own.rejected[revision.standing] & binds, own.status == "hold" and binds)
 
         return [Earlier(one.link.product, list(starmap(load, one.wafers)), one.link.awaited) for one in stored]
 

@@ -13,6 +13,8 @@ from waferscreen.results.wafers import WaferState
 from waferscreen.screening.map_frame import as_drawn
 from waferscreen.screening.result_table import decided
 from waferscreen.screening.shipping import WITHDRAWN
+from waferscreen_model.insertion import earlier_name
+from waferscreen_model.scoring.changes import Change
 
 _TESTS_SHOWN = 10
 
@@ -65,3 +67,15 @@ def leading_readings(found: DieExplanation, top_tests: Sequence[str]) -> list[Re
     readings = (Reading(*row) for row in rows if row[4] is not None)
     rank = {test: place for place, test in enumerate(top_tests)}
     return sorted(readings, key=lambda one: (rank.get(one.test, len(rank)), -abs(one.deviation)))[:_TESTS_SHOWN]
+
+
+def leading_changes(found: DieExplanation, readings: Sequence[Reading]) -> list[Change]:
+    """Of the tests in `readings`, at whichever insertion they stood out."""
+    return list(
+        dict.fromkeys(
+            change
+            for one in readings
+            for change in found.changes
+            if one.test in (change.test, earlier_name(change.product, change.test))
+        )
+    )

@@ -20,6 +20,8 @@ def test_the_demo_reports_what_it_caught_serves_its_lots_and_leaves_the_real_dat
     folder, real = tmp_path / "demo", tmp_path / "real"
     with demo.workplace(folder):  # As a second run finds it, which spares this test the full training.
         train_quickly(demo.training_wafers(demo.simulated_product()), folder / "model")
+        joined = demo.training_wafers(demo.simulated_product(), after=("demo",))[:6]
+        train_quickly(joined, folder / "model-hot", demo.HOT, tests=demo.HOT_OPTIONS.tests)
     env = clean_environment(data_dir=real, database_url=f"sqlite:///{real}.db", admin_key="the real key")
 
     with subprocess.Popen([*COMMAND, f"--dir={folder}"], env=env, stdout=subprocess.PIPE, text=True) as process:
@@ -41,7 +43,8 @@ def test_the_demo_reports_what_it_caught_serves_its_lots_and_leaves_the_real_dat
     caught, planted, loss = map(float, re.search(r"All +(\d+)/(\d+) \S+ +([\d.]+)%", said).groups())
     assert caught > 0.6 * planted
     assert 3 < loss < 7
-    assert [lot["held_wafers"] for lot in lots] == [1, 0, 0, 0, 0, 0]
+    assert [lot["held_wafers"] for lot in lots] == [1] + [0] * 7
+    assert int(re.search(r"SIM-07 .* \((\d+)%\)", said)[1]) > 60
     assert [(wafer["lot_key"], wafer["wf_key"]) for wafer in wafers if wafer["revision"] == 2] == [("SIM-03", "02")]
     assert all(lot["lot_key"] in page for lot in lots)
     assert list(tmp_path.iterdir()) == [folder]

@@ -1,12 +1,17 @@
 """The pages with their scripts, in headless Chromium against a real service."""
 
 from dataclasses import replace
+from urllib.parse import quote
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.floor import Floor, first
+from tests.service.floor import Floor, as_file, first
+from tests.service.insertions.conftest import renamed
+from tests.service.probing import probed
 from tests.service.web.browsing import MARKUP, ODD_LOT, die_page, drawn, place_on_screen, redrawing, with_odd_names
+from waferscreen.store.bundles import pack
 from waferscreen_model.simulate import Fab
 
 
@@ -111,3 +116,31 @@ def test_parts_without_coordinates_can_be_clicked_and_50_000_dies_zoomed(page, s
     page.wait_for_timeout(600)
     page.mouse.click(*place_on_screen(page, 0, 0))
     expect(page.locator("h1")).to_contain_text("Die (")
+
+
+def test_a_dies_page_shows_its_insertions_and_plots_a_test_against_its_earlier_value(
+    page, served, bundle, fab, tmp_path
+):
+    floor, name = Floor(served.client), MARKUP.replace("/", "")
+    later = f"/v1/products/{quote(name, safe='')}"
+    version = floor.post(
+        f"{later}/models",
+        201,
+        content=pack(renamed(bundle, tmp_path / "m", name, part_type=""), tmp_path / "m.zip").read_bytes(),
+    )["version"]
+    floor.post(f"{later}/models/{version}/activate")
+    floor.call("PUT", f"{later}/recipe", 200, json={"follows": ["demo"]})
+    [wafer] = fab.lot("TWICE", wafers=1).wafers
+    earlier = first(floor.submit(wafer), "screen")
+    again = floor.post(f"{later}/lots", 201, content=as_file([probed(wafer, np.arange(len(wafer)))]))
+
+    page.goto(die_page(again["dies"][earlier["die_row"]]))
+
+    expect(page.locator("#insertions a")).to_have_text(["demo", name])
+    assert drawn(page, "pairs").evaluate("chart => chart.data.map(trace => trace.x.length)") == [len(wafer), 1]
+    with redrawing(page, "pairs"):
+        page.locator("#test").fill(wafer.tests[3])
+        page.locator("#test").press("Enter")
+    expect(page.locator("#pairs-readout")).to_contain_text(f"{wafer.tests[3]}: this die read")
+    page.locator("#insertions a").first.click()
+    page.wait_for_url(die_page(earlier))

@@ -12,7 +12,7 @@ from waferscreen.api.replies import CSV_ONLY, attachment, csv_reply
 from waferscreen.ingest.dispositions import DispositionRequest, SelectionRequest, dispose, dispose_of_dies
 from waferscreen.outputs.tables import write_csv
 from waferscreen.records import Listing, Page, StrictRecord, WithdrawalRequest
-from waferscreen.results import dies, explaining, failures, similar, test_names
+from waferscreen.results import dies, explaining, failures, insertions, similar, test_names
 from waferscreen.screening.shipping import Disposition
 from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter
@@ -55,6 +55,22 @@ def get_die(
 ) -> dies.DieDetail:
     """A die's result, neighbours, history, dispositions and confirmed failures."""
     return dies.get_die(service, caller, wafer_id, row, revision)
+
+
+@router.get(_DIE + "/insertions")
+def list_insertions(
+    service: TheService, caller: TheCaller, wafer_id: Id, row: Id, revision: RevisionNumber = None
+) -> Listing[insertions.DieAtInsertion]:
+    """The die at each of its linked insertions, earliest first."""
+    return Listing(items=insertions.list_insertions(service, caller, wafer_id, row, revision))
+
+
+@router.get("/wafers/{wafer_id}/pairs")
+def value_pairs(
+    service: TheService, caller: TheCaller, wafer_id: Id, test: str, product: str, revision: RevisionNumber = None
+) -> insertions.ValuePairs:
+    """Each die's result for a test, beside its result at the earlier insertion `product`."""
+    return insertions.value_pairs(service, caller, wafer_id, test, product, revision)
 
 
 @router.get(_DIE + "/explanation")

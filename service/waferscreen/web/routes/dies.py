@@ -9,7 +9,7 @@ from waferscreen.api.routes import dies as api
 from waferscreen.errors import BusyError, ConflictError, UnavailableError
 from waferscreen.ingest.dispositions import DispositionRequest, SelectionRequest, dispose, dispose_of_dies
 from waferscreen.products.catalog import list_products
-from waferscreen.results import dies, explaining, failures, similar, test_names
+from waferscreen.results import dies, explaining, failures, insertions, similar, test_names
 from waferscreen.results.wafers import get_state
 from waferscreen.runtime.service import Service
 from waferscreen.store.paging import Paging
@@ -24,6 +24,7 @@ from waferscreen_model.errors import InputError
 router = APIRouter()
 _DIE = "/wafers/{wafer_id}/dies/{row}"
 router.add_api_route("/dies/tests", api.find_tests)
+router.add_api_route("/wafers/{wafer_id}/pairs", api.value_pairs)
 router.add_api_route(_DIE + "/reconstruction", api.reconstruct_die)
 router.add_api_route(_DIE + "/similar.csv", api.export_similar_dies)
 
@@ -85,6 +86,8 @@ def show_die(
         explanation=found,
         trouble=trouble,
         readings=readings,
+        insertions=insertions.list_insertions(service, caller, wafer_id, row, detail.revision),
+        changes=views.leading_changes(found, readings) if found else [],
         units={one.test: handy_unit(one.measured, one.expected, one.unit) for one in readings},
         orientation=views.orientation(state),
         cleared=state.shipping.cleared[row],
