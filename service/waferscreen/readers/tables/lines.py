@@ -20,7 +20,7 @@ is_whole = re.compile(r"[-+]?\d+([.,]0+)?").fullmatch
 _LIMIT = "(spec|test)?({0})(spec|test)?(limits?|lim|spec)|(limit|lim|spec)({0})|({1})"
 _LABELS = any_of(
     {
-        "unit": "(test)?units?|uom",
+        "unit": "(test|limit)?units?|uom",
         "low": _LIMIT.format("l|lo|low|lower|min", "lo|low|lower|lol|lowl|ll|lsl|ltl"),
         "high": _LIMIT.format("h|u|hi|high|up|upper|max", "hi|high|upper|hil|highl|ul|hl|usl|utl"),
         "min": "min|minimum",

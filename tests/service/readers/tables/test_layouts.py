@@ -38,7 +38,7 @@ LAYOUTS = {
     "units in the header": f"{NAMES}{LOW}{HIGH}{IDS},V,nA\n{DIES}",
     "names and units without labels": f",,,,vref,leak\n,,,,V,nA\n{LOW}{HIGH}{IDS},,\n{DIES}",
     "labels beside the tests, and a preamble beside them": (
-        f"Lot,K2,,Item,vref,leak\nOperator,A. N.,,USL,2,90\n,,,LSL,1,0\n,,,Unit,V,nA\n{IDS},,\n{DIES}"
+        f"Lot,K2,,Item,vref,leak\nOperator,A. N.,,USL,2,90\n,,,LSL,1,0\n,,,Limit Units,V,nA\n{IDS},,\n{DIES}"
     ),
     "statistics among the limits": (
         f"{NAMES}Min,,,,1.25,20\n{HIGH}Average,,,,1.5,48\n{LOW}Max,,,,1.75,95\n{UNITS}Cpk,,,,1.3,0.4\n{IDS}\n{DIES}"
