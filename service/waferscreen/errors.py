@@ -1,5 +1,6 @@
 """What can go wrong in the service, beyond bad input."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -66,9 +67,9 @@ def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
 
 def _sentence(fault: Mapping[str, Any]) -> str:
     wording = next((text for kind, text in _FAULTS.items() if fault["type"].startswith(kind)), "has the wrong form")
-    place = list(map(str, fault["loc"]))
-    place = place[1:] if place[1:] and place[0] in ("body", "query", "path") and "JSON" not in wording else place
-    return f"`{'.'.join(place)}` {wording.format_map(fault.get('ctx', {}))}."
+    place = fault["loc"][:1] if fault["type"] == "json_invalid" else fault["loc"]  # The rest is an offset.
+    name = re.sub(r"^(body|query|path)\.", "", ".".join(map(str, place)))
+    return f"{f'`{name}`' if name else 'It'} {wording.format_map(fault.get('ctx', {}))}."
 
 
 @contextmanager

@@ -22,6 +22,7 @@ COLOURS = {
     "scrapped": (204, 121, 167),
 }
 _UNTESTED, _BACKGROUND, _INK = (232, 232, 232), (255, 255, 255), (0, 0, 0)
+_LABELS = {"scrapped": "passed, held back"}  # By a scrap, an earlier test or an earlier insertion.
 _MAP_PIXELS, _LARGEST_DIE_PIXELS, _MARGIN, _LEGEND_WIDTH, _LINE_HEIGHT = 720, 40, 48, 190, 26
 
 
@@ -85,4 +86,4 @@ def _draw_legend(draw: ImageDraw.ImageDraw, left: int, counts: list[int]) -> Non
     for line, (name, colour, count) in enumerate(shown):
         top = _MARGIN + line * _LINE_HEIGHT
         draw.rectangle((left, top, left + 16, top + 16), colour)
-        draw.text((left + 24, top), f"{name}  {count:,}", _INK)
+        draw.text((left + 24, top), f"{_LABELS.get(name, name)}  {count:,}", _INK)

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.errors import describe_faults
 from waferscreen.readers.id_patterns import check_patterns
 from waferscreen.readers.tables.columns import check_mapping
 from waferscreen.records import Signed
 from waferscreen.runtime.service import Service
-from waferscreen.screening.recipe import Recipe
+from waferscreen.screening.recipe import Recipe, checked_recipe
 from waferscreen.screening.strictness import strictness_of
 from waferscreen.store.database import Connection, Row
 from waferscreen.store.products import find_models, find_product, find_recipe, stored_recipe
@@ -46,10 +44,7 @@ def update_recipe(service: Service, caller: Caller, product: str, changes: Mappi
     """`changes` is a JSON merge patch: what it leaves out stays, and null brings back a default."""
 
     def changed(current: Recipe) -> Recipe:
-        try:
-            return Recipe.model_validate(_merged(current.model_dump(mode="json"), changes))
-        except ValidationError as error:
-            raise InputError(describe_faults(error.errors())) from None
+        return checked_recipe(_merged(current.model_dump(mode="json"), changes), "The recipe")
 
     return _save(service, caller, product, changed)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -152,12 +153,11 @@ def _spellings(part_ids: Sequence[str]) -> list[str]:
 def _position(row: ListedDie) -> tuple[int, int] | None:
     if not (row.die_x or row.die_y):
         return None
-    x, y = (
-        re.fullmatch(r"([-+]?\d{1,9})([.,]0*)?", axis.replace("\N{MINUS SIGN}", "-")) for axis in (row.die_x, row.die_y)
-    )
-    if not (x and y):
-        raise InputError("The coordinates must be two whole numbers.")
-    return int(x[1]), int(y[1])
+    with suppress(ValueError):
+        x, y = (float(axis.replace("\N{MINUS SIGN}", "-").replace(",", ".")) for axis in (row.die_x, row.die_y))
+        if all(axis.is_integer() and abs(axis) < 2**31 for axis in (x, y)):
+            return int(x), int(y)
+    raise InputError("The coordinates must be two whole numbers.")
 
 
 def _only(found: Sequence[Row], position: tuple[int, int] | None, part_ids: Sequence[str] = ()) -> Row:

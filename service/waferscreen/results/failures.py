@@ -122,12 +122,18 @@ def count_failures(service: Service, caller: Caller, product: str) -> int:
         return failure_count(connection, product)
 
 
-def count_failed(service: Service, caller: Caller, dies: Sequence[tuple[int, int]]) -> int:
-    """How many of these, each a wafer's id and a row, have a confirmed failure."""
+def count_failed(service: Service, caller: Caller, released: Sequence[tuple[int, int | None]]) -> int:
+    """How many confirmed failures a release would let ship. Each is a wafer's id and a row, or None for the wafer."""
+    count = 0
     with service.database.reading() as connection:
-        wafers = [find_wafer(connection, caller, "decide", one) for one in {wafer_id for wafer_id, _ in dies}]
-        confirmed = (failure for wafer in wafers for failure in find_rows(connection, failures, wafer_id=wafer.id))
-        return len({(failure.wafer_id, failure.die_row) for failure in confirmed}.intersection(dies))
+        for wafer_id in {wafer_id for wafer_id, _ in released}:
+            wafer = find_wafer(connection, caller, "decide", wafer_id)
+            failed = {failure.die_row for failure in find_rows(connection, failures, wafer_id=wafer_id)}
+            rows = {row for one, row in released if one == wafer_id}
+            if failed and None in rows:
+                rows.update(load_state(connection, wafer).shipping.cleared.nonzero()[0].tolist())
+            count += len(failed & rows)
+    return count
 
 
 def with_notes(connection: Connection, rows: Sequence[Row], until: datetime | None = None) -> list[Failure]:

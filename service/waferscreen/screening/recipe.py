@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from waferscreen.attempts.resemblance import LEAST_RESEMBLANCE
+from waferscreen.errors import describe_faults
 from waferscreen.readers.options import ReadOptions
 from waferscreen.records import StrictRecord
 from waferscreen_model.errors import InputError
@@ -159,5 +160,4 @@ def checked_recipe(settings: object, name: str) -> Recipe:
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc'])) or 'file'}: {fault['msg']}" for fault in error.errors())
-        raise InputError(f"{name} is not valid. {'; '.join(faults)}") from error
+        raise InputError(f"{name} is not valid. {describe_faults(error.errors())}") from error

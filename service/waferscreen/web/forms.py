@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from typing import Annotated, Any, TypeVar
@@ -15,7 +15,9 @@ from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
 from waferscreen.errors import ForbiddenError
+from waferscreen.results.failures import count_failed
 from waferscreen.runtime.settings import MEGABYTE
+from waferscreen.web.figures import counted
 from waferscreen.web.rendering import render
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -68,6 +70,16 @@ def ask_first(request: Request, form: FormData, question: str, why: str, button:
     return render(
         request, "confirm.html", question=question, why=why, button=button, fields=[*fields, *changed.items()]
     )
+
+
+def ask_about_failures(request: Request, form: FormData, released: Sequence[tuple[int, int | None]]) -> Response | None:
+    """The question, if the form is a release that would ship a confirmed failure and has not been confirmed."""
+    if form.get("action") != "release" or "confirmed" in form:
+        return None
+    if not (count := count_failed(request.app.state.service, request.state.caller, released)):
+        return None
+    why = f"This would make {counted(count, 'die')} with a confirmed failure good on the next ink map."
+    return ask_first(request, form, "Release a confirmed failure?", why, "Release anyway")
 
 
 def filled(model: type[_Model], fields: Mapping[str, Any]) -> _Model:

@@ -92,3 +92,12 @@ def test_a_wrong_map_and_a_void_release_are_warned_of_until_they_are_settled(emb
     embedded.dispose(die_path(screened), "scrap")
     embedded.call("GET", "/v1/wafers/1/maps/sinf", 200)
     assert warnings() == ""
+
+
+def test_a_map_is_wrong_once_its_wafer_is_known_to_lie_another_way(embedded, wafers):
+    embedded.set_recipe(maps={"flat": "down"})
+    embedded.submit(replace(wafers[0], setup=replace(wafers[0].setup, flat=None)))
+    embedded.call("GET", "/v1/wafers/1/maps/sinf", 200)
+    embedded.set_recipe(maps={"flat": "left"})
+    embedded.post("/v1/wafers/1/rescore")
+    assert "another flat or axis" in embedded.get("/v1/wafers/1")["warnings"][0]

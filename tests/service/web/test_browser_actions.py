@@ -139,6 +139,8 @@ def test_a_reprobe_is_shown_die_by_die_and_withdrawn_from_its_page(page, line, f
     expect(page.locator("main")).to_contain_text("as it was in revision 1 of 2")
     expect(page.locator("h1 + .badge")).to_have_text("fail")
     page.goto(f"/wafers/{die['wafer_id']}")
+    decide(page, "#dispositions", "Is this the right file?", "Hold wafer")
+    expect(page.locator(".notice.warning")).to_contain_text("Held by setting:admin: Is this the right file?")
     page.get_by_role("link", name="reprobe.parquet").first.click()
     decide(page, "main", "The wrong wafer", "Withdraw submission")
     expect(page.get_by_role("alert")).to_contain_text("of its good dies must not ship")
@@ -166,6 +168,8 @@ def test_a_search_forgives_and_neither_a_lost_network_nor_a_lost_sign_in_loses_t
     test, expected = die["top_tests"][0], line.get("/v1/dies", lot_key="FIND", test=die["top_tests"][0])["items"]
     page.goto("/dies?decision=screen")
     page.get_by_label("Lot", exact=True).fill("find")
+    for box in ("Arrived from", "Through"):
+        page.get_by_label(box).fill(expected[0]["received_at"][:10])
     page.get_by_label("Among the top tests").fill(test[-4:].upper())
     expect(page.locator(f"#tests option[value='{test}']")).to_be_attached()
     assert len(csv_rows(downloaded(page, page.get_by_role("button", name="Download CSV")))) == len(expected)
@@ -209,4 +213,4 @@ def test_every_page_fits_a_phone_with_long_names(page, line, wafers):
     ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
-        assert all(cell.bounding_box()["width"] < 200 for cell in page.locator("td.key").all()[:3]), path
+        assert all(cell.bounding_box()["width"] < 200 for cell in page.locator("td.key:visible").all()[:3]), path

@@ -50,15 +50,19 @@ def test_what_is_hard_to_undo_is_asked_about_first(embedded, wafers):
     for path, fields, question in (
         ("/dies/dispositions", release | {"die": f"1:{die['die_row']}"}, "Release a confirmed failure?"),
         (f"{die_page(die)}/dispositions", release, "Release a confirmed failure?"),
+        ("/wafers/1/dispositions", release, "Release a confirmed failure?"),
+        ("/lots/1/dispositions", release, "Release a confirmed failure?"),
         ("/lots/1/close", {}, "Close lot L7?"),
         ("/lots/1/dispositions", {"action": "scrap", "comment": "why"}, "Scrap lot L7?"),
     ):
+        embedded.dispose("/v1/wafers/1", "hold")
         before = embedded.get("/v1/lots/1")
         asked = visitor.send(path, 200, **fields).text
         assert question in asked and embedded.get("/v1/lots/1") == before
         visitor.send(path, **hidden_fields(asked))
     lot = embedded.get("/v1/lots/1")
-    assert (lot["closed_by"], lot["wafers"][0]["status"], len(comments(embedded))) == ("engineer", "scrapped", 2)
+    assert (lot["closed_by"], lot["wafers"][0]["status"]) == ("engineer", "scrapped")
+    assert comments(embedded).count("why") == 4
 
 
 def test_messages_are_in_our_own_words(embedded, wafers):

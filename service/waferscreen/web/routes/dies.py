@@ -1,22 +1,17 @@
-from collections.abc import Sequence
-
 from fastapi import APIRouter, Request, Response
-from starlette.datastructures import FormData
 
-from waferscreen.access.callers import Caller
 from waferscreen.api.parameters import Id, RevisionNumber, TheCaller, TheService
 from waferscreen.api.routes import dies as api
 from waferscreen.errors import BusyError, ConflictError, UnavailableError
 from waferscreen.ingest.dispositions import DispositionRequest, SelectionRequest, dispose, dispose_of_dies
 from waferscreen.products.catalog import list_products
-from waferscreen.results import dies, explaining, failures, insertions, similar, test_names
+from waferscreen.results import dies, explaining, insertions, similar, test_names
 from waferscreen.results.wafers import get_state
-from waferscreen.runtime.service import Service
 from waferscreen.store.paging import Paging
 from waferscreen.store.search import DieFilter
 from waferscreen.web import views
-from waferscreen.web.figures import counted, handy_unit
-from waferscreen.web.forms import TheForm, ask_first, filled, filter_on_screen, own_page, see
+from waferscreen.web.figures import handy_unit
+from waferscreen.web.forms import TheForm, ask_about_failures, filled, filter_on_screen, own_page, see
 from waferscreen.web.rendering import address, render
 from waferscreen_model.detector.evidence import REASONS
 from waferscreen_model.errors import InputError
@@ -108,7 +103,7 @@ def dispose_of_die(
     request: Request, service: TheService, caller: TheCaller, wafer_id: Id, row: Id, form: TheForm
 ) -> Response:
     asked = filled(DispositionRequest, form)
-    if question := _ask_about_failures(request, service, caller, form, [(wafer_id, row)]):
+    if question := ask_about_failures(request, form, [(wafer_id, row)]):
         return question
     dispose(service, caller, wafer_id, row, asked)
     return see(address("wafers", wafer_id, "dies", row))
@@ -120,18 +115,7 @@ def dispose_of_selection(request: Request, service: TheService, caller: TheCalle
     if not (chosen := [dict(zip(("wafer_id", "die_row", "sequence"), die, strict=False)) for die in ticked]):
         raise InputError("Tick the dies to act on first.")
     asked = filled(SelectionRequest, {**form, "dies": chosen})
-    if question := _ask_about_failures(request, service, caller, form, [(d.wafer_id, d.die_row) for d in asked.dies]):
+    if question := ask_about_failures(request, form, [(d.wafer_id, d.die_row) for d in asked.dies]):
         return question
     made, back = dispose_of_dies(service, caller, asked), own_page(str(form.get("back")))
     return see(f"{back}{'&' if '?' in back else '?'}done={len(made)}")
-
-
-def _ask_about_failures(
-    request: Request, service: Service, caller: Caller, form: FormData, chosen: Sequence[tuple[int, int]]
-) -> Response | None:
-    if form.get("action") != "release" or "confirmed" in form:
-        return None
-    if not (count := failures.count_failed(service, caller, chosen)):
-        return None
-    why = f"This would make {counted(count, 'die')} with a confirmed failure good on the next ink map."
-    return ask_first(request, form, "Release a confirmed failure?", why, "Release anyway")

@@ -15,7 +15,7 @@ from waferscreen.results.wafers import get_state
 from waferscreen.store.lots import LotFilter
 from waferscreen.store.paging import Paging, every_item
 from waferscreen.web.figures import counted
-from waferscreen.web.forms import TheForm, ask_first, filled, filter_on_screen, see
+from waferscreen.web.forms import TheForm, ask_about_failures, ask_first, filled, filter_on_screen, see
 from waferscreen.web.outcomes import STYLES
 from waferscreen.web.rendering import render
 from waferscreen.web.views import orientation
@@ -59,6 +59,8 @@ def dispose_of_lot(request: Request, service: TheService, caller: TheCaller, lot
     if asked.action == "scrap" and "confirmed" not in form and caller.may("decide"):
         why = f"None of its {counted(lot.wafer_count, 'wafer')} will ship. A scrap can be undone only wafer by wafer."
         return ask_first(request, form, f"Scrap lot {lot.lot_key}?", why, "Scrap lot")
+    if question := ask_about_failures(request, form, [(one.id, None) for one in lot.wafers if one.status == "hold"]):
+        return question
     dispositions.dispose_of_lot(service, caller, lot_id, asked)
     return see(f"/lots/{lot_id}")
 

@@ -13,7 +13,7 @@ from waferscreen.outputs.wafer_files import Format
 from waferscreen.results import maps, retested, wafers
 from waferscreen.screening.outcomes import count_outcomes
 from waferscreen.web import views
-from waferscreen.web.forms import TheForm, ask_first, filled, see
+from waferscreen.web.forms import TheForm, ask_about_failures, ask_first, filled, see
 from waferscreen.web.rendering import render
 
 router = APIRouter(prefix="/wafers/{wafer_id}")
@@ -91,8 +91,11 @@ def download(
 
 
 @router.post("/dispositions")
-def dispose_of_wafer(service: TheService, caller: TheCaller, wafer_id: Id, form: TheForm) -> Response:
-    dispose(service, caller, wafer_id, None, filled(DispositionRequest, form))
+def dispose_of_wafer(request: Request, service: TheService, caller: TheCaller, wafer_id: Id, form: TheForm) -> Response:
+    asked = filled(DispositionRequest, form)
+    if question := ask_about_failures(request, form, [(wafer_id, None)]):
+        return question
+    dispose(service, caller, wafer_id, None, asked)
     return see(f"/wafers/{wafer_id}")
 
 
