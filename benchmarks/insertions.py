@@ -43,7 +43,7 @@ class Pair:
 def simulated(seed: int) -> Pair:
     """Six healthy lots of two wafers train, and four lots of three with 4% defects are scored."""
     fab, kinds = Fab(tests=_PROGRAMS * _BLOCKS, seed=seed), (*DEFAULT_KINDS, "drift", "block")
-    names = tuple(f"{name.partition('__')[0]}__{test % _BLOCKS}" for test, name in enumerate(fab.names))
+    names = tuple(f"{1000 + test}:{name.partition('__')[0]}_{test % _BLOCKS}" for test, name in enumerate(fab.names))
     rng = np.random.default_rng(seed)
 
     def as_probed(wafer: Wafer) -> Wafer:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from waferscreen_model.errors import InputError
 
@@ -18,13 +19,16 @@ def compile_pattern(pattern: str, option: str) -> re.Pattern[str]:
         raise InputError(f"{option} {pattern!r} is not a regular expression: {error}.") from error
 
 
-def program_names(tests: Sequence[str], pattern: str | None = None) -> tuple[str, ...]:
-    """Each test's program: what `pattern` (or its first group) matches, else the first guess that groups well."""
+def program_names(tests: Sequence[str], pattern: str | None = None, by_series: bool = False) -> tuple[str, ...]:
+    """Each test's program: what `pattern` (or its first group) matches, else the first guess that groups well.
+
+    `by_series` first tries the part of each name that its family leaves.
+    """
     if pattern is not None:
         regex = compile_pattern(pattern, "--programs")
         matches = (regex.search(test) for test in tests)
         return tuple((match and match[min(regex.groups, 1)]) or "other" for match in matches)
-    for guess in _guesses(tests):
+    for guess in chain([[part[0] for part in _split(tests)]] * by_series, _guesses(tests)):
         sizes = Counter(guess)
         if 1 < len(sizes) <= len(tests) / 4 and max(sizes.values()) <= 0.8 * len(tests):
             return tuple(guess)
@@ -37,9 +41,14 @@ def family_names(tests: Sequence[str]) -> tuple[str, ...]:
 
     A bare number is of the same thing only in series of the same length: block 3 of 12 is not pin 3 of 40.
     """
-    parts = [_LAST_WORD.split(re.sub(r"^\d+:", "", test), maxsplit=1) for test in tests]
+    parts = _split(tests)
     series = Counter(part[0] for part in parts)
     return tuple(f"{part[-1]} of {series[part[0]]}" if part[-1].isdigit() else part[-1].casefold() for part in parts)
+
+
+def _split(tests: Sequence[str]) -> list[list[str]]:
+    """Each name, without its test number, into its series and its last word."""
+    return [_LAST_WORD.split(re.sub(r"^\d+:", "", test), maxsplit=1) for test in tests]
 
 
 def _guesses(tests: Sequence[str]) -> Iterator[list[str]]:

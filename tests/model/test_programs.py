@@ -29,3 +29,9 @@ def test_a_pattern_overrides_the_guess():
 def test_a_family_is_one_pin_or_one_block_of_a_series():
     tests = ["10:cont:SDA", "20:leak:sda", "fmax_0", "fmax_1", "vmin_0", "vmin_1", "iih_0", "iih_1", "iih_2", "idd"]
     assert family_names(tests) == ("sda", "sda", *["0 of 2", "1 of 2"] * 2, "0 of 3", "1 of 3", "2 of 3", "idd")
+
+
+def test_a_series_is_a_group_though_its_test_numbers_run_on():
+    series = [name for name in ("iddq_nom", "iddq_high", "vmin") for _ in range(50)]
+    tests = [f"{1000 + test}:{name}_{test % 50}" for test, name in enumerate(series)]
+    assert program_names(tests, by_series=True) == tuple(series)

@@ -154,7 +154,9 @@ def _names(wafer: Wafer, choice: ChoiceOfTests) -> tuple[tuple[str, ...], tuple[
     """Each test's group, which is of one insertion, and its family, which spans them."""
     flows = {product: part.tests for product, part in by_insertion(wafer, choice.after)}
     groups = (
-        earlier_name(product, name) for product in flows for name in program_names(flows[product], choice.programs)
+        earlier_name(product, name)
+        for product in flows
+        for name in program_names(flows[product], choice.programs, by_series=bool(choice.after))
     )
     families = (name for tests in flows.values() for name in family_names(tests) if choice.after)
     return tuple(groups), tuple(families)
