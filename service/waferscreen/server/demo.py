@@ -10,12 +10,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import httpx
-import numpy as np
 from pydantic import SecretStr
 
 from waferscreen.outputs.tables import write_die_table
@@ -26,25 +24,14 @@ from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
 from waferscreen_model.simulate import Fab
 from waferscreen_model.simulate.defects import Defect
-from waferscreen_model.simulate.fab import Lot
+from waferscreen_model.simulate.examples import DemoLot, demo_lots, healthy_wafers, simulated_product
 from waferscreen_model.training.trainer import TrainingOptions, train
 from waferscreen_model.wafer import Wafer
 
 PRODUCT, HOT = "demo", "demo-hot"
 HOT_OPTIONS = TrainingOptions(HOT, tests=ChoiceOfTests(after=(PRODUCT,)))
 _MARKER = "waferscreen-demo.txt"
-_WAFERS = 6
-_DEFECT_RATE = 0.01
 _COLUMNS = "{:<7} {:<44} {:>16} {:>10}"
-
-
-@dataclass(frozen=True)
-class DemoLot:
-    remark: str
-    lot: Lot
-    reprobe: Wafer | None = None
-    before: Lot | None = None
-    """The same dies at their first insertion, if `lot` is their second."""
 
 
 def run_demo(host: str, port: int, folder: Path | None) -> None:
@@ -65,48 +52,12 @@ def run_demo(host: str, port: int, folder: Path | None) -> None:
             run_server(settings, list(models), host, port)
 
 
-def simulated_product() -> Fab:
-    return Fab(tests=120, dies=1000)
-
-
 def training_wafers(fab: Fab, after: tuple[str, ...] = ()) -> list[Wafer]:
     """Of the first insertion or, `after` that, of the second with the first one's results."""
-
-    def probed(hot: bool) -> list[Wafer]:
-        return [wafer for number in range(6) for wafer in fab.lot(f"TRAIN-{number}", wafers=2, hot=hot).wafers]
-
     if not after:
-        return probed(hot=False)
-    return [joined_to(hot, {PRODUCT: cold}) for cold, hot in zip(probed(hot=False), probed(hot=True), strict=True)]
-
-
-def demo_lots(fab: Fab) -> list[DemoLot]:
-    usual = partial(fab.lot, wafers=_WAFERS, defect_rate=_DEFECT_RATE)
-    probed, mended = usual("SIM-03"), usual("SIM-03", fail_rate=0.0, defect_rate=0.0).wafers[1]
-    drifting, held = partial(usual, "SIM-07", kinds=["drift"], fail_rate=0.02), usual("SIM-04")
-    held.wafers[2] = usual("SIM-04", fail_rate=0.3, defect_rate=0.0).wafers[2]
-    held.defects[:] = [defect for defect in held.defects if defect.wf_key != held.wafers[2].wf_key]
-    return [
-        DemoLot("defects of six kinds", usual("SIM-01")),
-        DemoLot("a faint, recurring defect", usual("SIM-02", kinds=["recurring"])),
-        DemoLot("wafer 02 is probed again", probed, mended.take(np.flatnonzero(~probed.wafers[1].passed)[::2])),
-        DemoLot("wafer 03 has a low tester yield", held),
-        DemoLot("a defect in one corner of every wafer", _in_one_corner(fab, "SIM-05")),
-        DemoLot("defects of six kinds", usual("SIM-06")),
-        DemoLot("probed hot: a drift since the first probe", drifting(hot=True), before=drifting()),
-    ]
-
-
-def _in_one_corner(fab: Fab, lot_key: str) -> Lot:
-    """The same lot with and without defects differs only in the defective dies, so the two can be spliced."""
-    healthy = fab.lot(lot_key, _WAFERS)
-    struck = fab.lot(lot_key, _WAFERS, defect_rate=0.5, kinds=["recurring"], strength=2.0)
-    towards = healthy.wafers[0].die_x - healthy.wafers[0].die_y
-    defects = [defect for defect in struck.defects if towards[defect.row] > np.quantile(towards, 0.91)]
-    for wafer, source in zip(healthy.wafers, struck.wafers, strict=True):
-        rows = [defect.row for defect in defects if defect.wf_key == wafer.wf_key]
-        wafer.values[rows] = source.values[rows]
-    return Lot(healthy.wafers, defects)
+        return healthy_wafers(fab)
+    pairs = zip(healthy_wafers(fab), healthy_wafers(fab, hot=True), strict=True)
+    return [joined_to(hot, {PRODUCT: cold}) for cold, hot in pairs]
 
 
 @contextmanager
