@@ -5,12 +5,17 @@ from functools import partial
 from benchmarks.records import Records, markdown, options
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.cuda import cuda
-from benchmarks.speed.files import formats
+from benchmarks.speed.files import formats, narrow_csv
+from benchmarks.speed.interfaces import evaluation, python_interface, start_up
 from benchmarks.speed.queries import queries
-from benchmarks.speed.scoring import against_paper, against_peers, growth, paper_served, training
-from benchmarks.speed.serving import large_lot, small_lot
+from benchmarks.speed.scoring import against_paper, against_peers, paper_served, training
+from benchmarks.speed.serving import growth, large_lot, narrow_lot, small_lot
 
-PARTS = (training, against_paper, against_peers, paper_served, growth, large_lot, small_lot, formats, queries, cuda)
+PARTS = (
+    *(training, against_paper, against_peers, paper_served),
+    *(large_lot, narrow_lot, small_lot, growth),
+    *(start_up, python_interface, evaluation, formats, narrow_csv, queries, cuda),
+)
 
 
 def main() -> None:

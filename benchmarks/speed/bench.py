@@ -1,5 +1,6 @@
 """The lots and models that the timings share, and the clocks."""
 
+import os
 import subprocess
 import sys
 import time
@@ -33,6 +34,7 @@ class Size:
 
 
 SMALL, MEDIUM, LARGE = Size(1, 600, 200), Size(10, 600, 1158), Size(25, 2760, 3034)
+NARROW = Size(12, 20_500, 20)
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,10 @@ class Run:
     peak_mib: float
 
 
-def command(*arguments: object) -> Run:
+def command(*arguments: object, **environment: str) -> Run:
     began, peak = time.perf_counter(), 0.0
     line = [sys.executable, "-m", "waferscreen", *map(str, arguments)]
-    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | environment)
     while process.poll() is None:
         peak = max(peak, peak_mib(process.pid))
         time.sleep(0.02)

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import stdf_convert
 
 from benchmarks.datasets import sample_data
-from benchmarks.speed.bench import Bench, command, row, seconds
+from benchmarks.speed.bench import NARROW, Bench, command, row, seconds
 from benchmarks.speed.serving import fresh_service, post
 from tests.service.readers.table_files import json_lot
 from waferscreen.outputs.tables import write_die_table
@@ -29,6 +29,12 @@ def _real_wafer(bench: Bench) -> Iterator[Path]:
     stdf.with_suffix(".json").write_text(json_lot(lot[0]))
     yield packed
     yield from (stdf.with_suffix(suffix) for suffix in (".stdf", ".csv", ".parquet", ".arrow", ".json"))
+
+
+def narrow_csv(bench: Bench) -> list[dict]:
+    write_die_table(bench.lot(NARROW), path := bench.work / "narrow.csv")
+    ours, theirs = seconds(lambda: list(read([path])), 5), seconds(lambda: pyarrow.csv.read_csv(path), 5)
+    return [row(f"Read {NARROW} as CSV", ours, "pyarrow.csv", theirs)]
 
 
 def formats(bench: Bench) -> list[dict]:

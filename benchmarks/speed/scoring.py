@@ -1,18 +1,18 @@
 """Scoring and training beside the paper's recipe and the best-detecting peers."""
 
-import tracemalloc
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from pyod.models.lof import LOF
-from sklearn.covariance import LedoitWolf
 from threadpoolctl import threadpool_limits
 
 from benchmarks.datasets import SPLITS
 from benchmarks.detection import trained
-from benchmarks.speed.bench import LARGE, MEDIUM, SMALL, Bench, Size, frame, pandas_z_scores, row, seconds
+from benchmarks.speed.bench import LARGE, MEDIUM, NARROW, SMALL, Bench, Size, frame, pandas_z_scores, row, seconds
+from benchmarks.speed.numpy_peers import Mahalanobis, NearestNeighbours, score_lot
 from waferscreen_model.detector.graphs import coordinates
 from waferscreen_model.detector.paper import z_scores
 from waferscreen_model.networks.autoencoder import Autoencoder
@@ -66,21 +66,15 @@ def against_paper(bench: Bench) -> list[dict]:
 
 
 def against_peers(bench: Bench) -> list[dict]:
-    wafers, model = bench.lot(LARGE), Model.load(bench.model(LARGE))
-    ours, table = seconds(lambda: score_all(model, wafers), 3), frame(wafers)
-    with threadpool_limits(cores(), "blas"):
-        lof, covariance = fitted_lof(bench, LARGE), LedoitWolf().fit(_peer_training(bench, LARGE))
-        centre, precision = covariance.location_.astype(np.float32), covariance.precision_.astype(np.float32)
-
-        def mahalanobis(z: np.ndarray) -> np.ndarray:
-            """As one float32 product: scikit-learn's own method is many times slower."""
-            return np.einsum("ij,ij->i", (z - centre) @ precision, z - centre)
-
-        normalizing = seconds(lambda: pandas_z_scores(table, wafers[0].tests).to_numpy())
-        z = pandas_z_scores(table, wafers[0].tests).to_numpy()
-        peers = {"LOF": lof.decision_function, "Mahalanobis": mahalanobis}
-        times = {name: seconds(lambda peer=peer: peer(z)) + normalizing for name, peer in peers.items()}
-    return [row(f"Score {LARGE}", ours, f"pandas z-score, {name}", theirs) for name, theirs in times.items()]
+    rows = []
+    for size in (MEDIUM, LARGE, NARROW):
+        wafers, model = bench.lot(size), Model.load(bench.model(size))
+        ours, repeats = seconds(partial(score_all, model, wafers), 3), 3 if size == MEDIUM else 1
+        with threadpool_limits(cores(), "blas"):
+            for peer in (NearestNeighbours, Mahalanobis):
+                theirs = seconds(partial(score_lot, peer(_peer_training(bench, size)), wafers), repeats)
+                rows.append(row(f"Score {size}", ours, f"{peer.__name__} in NumPy", theirs))
+    return rows
 
 
 def paper_served(bench: Bench) -> list[dict]:
@@ -112,17 +106,3 @@ def training(bench: Bench) -> list[dict]:
         row(f"`train`, {bench.training_lot(size)}", run.seconds, *peers.get(size, ()), peak_mib=run.peak_mib)
         for size, run in runs.items()
     ]
-
-
-def growth(bench: Bench) -> list[dict]:
-    """From a tenth of the large lot, in dies and in tests, to all of it. Memory is the lot's and what scoring adds."""
-    rows = []
-    for size in (LARGE, replace(LARGE, dies=LARGE.dies // 10), replace(LARGE, tests=LARGE.tests // 10)):
-        wafers, model = bench.lot(size), Model.load(bench.model(size))
-        ours = seconds(lambda model=model, wafers=wafers: score_all(model, wafers), 3)
-        tracemalloc.start()
-        score_all(model, wafers)
-        added = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        rows.append(row(f"Score {size}", ours, peak_mib=size.matrix_mib + added))
-    return rows

@@ -15,7 +15,19 @@ import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed.bench import IDS, LARGE, SMALL, Bench, command, pandas_z_scores, peak_mib, row, seconds
+from benchmarks.speed.bench import (
+    IDS,
+    LARGE,
+    NARROW,
+    SMALL,
+    Bench,
+    command,
+    frame,
+    pandas_z_scores,
+    peak_mib,
+    row,
+    seconds,
+)
 from benchmarks.speed.scoring import fitted_lof
 from tests.servers.postgres import Postgres
 from tests.servers.service import RunningService
@@ -28,6 +40,9 @@ _FETCHES = {
     "SINF map": "/v1/wafers/1/maps/sinf",
     "E142 map": "/v1/wafers/1/maps/e142",
     "PNG map": "/v1/wafers/1/maps/png",
+    "A wafer's first explanation": "/v1/wafers/2/dies/1000/explanation",
+    "Look-alikes": "/v1/wafers/2/dies/1000/similar",
+    "Another yield on the latest lots": "/v1/products/demo/what-if?target_yield=0.99",
 }
 
 
@@ -41,10 +56,10 @@ def fresh_service(model: Path) -> Iterator[RunningService]:
         yield service
 
 
-def post(service: RunningService, path: Path) -> httpx.Response:
+def post(service: RunningService, path: Path, accept: str = "application/json") -> httpx.Response:
     with path.open("rb") as stream:
         blocks = iter(partial(stream.read, 2**20), b"")
-        headers = {"Content-Length": str(path.stat().st_size)}
+        headers = {"Content-Length": str(path.stat().st_size), "Accept": accept}
         return service.client.post("/v1/products/demo/lots", content=blocks, headers=headers).raise_for_status()
 
 
@@ -86,6 +101,41 @@ def _plain_script(bench: Bench, path: Path) -> float:
             table[IDS].assign(score=scores, screened=scores > lof.threshold_).to_sql("dies", url, index=False)
 
         return seconds(script)
+
+
+def narrow_lot(bench: Bench) -> list[dict]:
+    """The usual shape for power devices, on SQLite."""
+    path, wafers = bench.parquet(NARROW), bench.lot(NARROW)
+    with tempfile.TemporaryDirectory() as folder, RunningService(folder, models=[bench.model(NARROW)]) as service:
+        ours = seconds(partial(post, service, path, "application/vnd.apache.parquet"))
+        stages = _stages(service)
+    lof, table = fitted_lof(bench, NARROW), frame(wafers)
+    theirs = seconds(lambda: lof.decision_function(pandas_z_scores(table, wafers[0].tests).to_numpy()))
+    return [
+        row(f"POST {NARROW}", ours, "pandas z-score, LOF", theirs),
+        *(row(f"... stage {stage}, summed over threads", total) for stage, total in stages.items()),
+    ]
+
+
+def growth(bench: Bench) -> list[dict]:
+    """A tenth of the large lot's dies or tests, and the first again with ten times as many lots stored."""
+    few_dies, few_tests, rows = replace(LARGE, dies=LARGE.dies // 10), replace(LARGE, tests=LARGE.tests // 10), []
+    for size in (few_dies, few_tests):
+        path, model = bench.parquet(size), bench.work / "models" / f"growth-{size.dies}-{size.tests}"
+        if not model.exists():
+            command("train", bench.parquet(bench.training_lot(size), "TRAIN"), "--product", "demo", "--out", model)
+        with fresh_service(model) as service:
+            ours = seconds(partial(post, service, path))
+            rows.append(row(f"POST {size}", ours, peak_mib=peak_mib(service.process.pid)))
+    size, path, times = replace(SMALL, wafers=25), bench.work / "lot.parquet", []
+    with fresh_service(bench.model(SMALL)) as service:
+        for stored in range(33):
+            write_die_table(bench.lot(size, f"L{stored}"), path)
+            times.append(seconds(partial(post, service, path)))
+            if stored in (5, 32):
+                what = f"POST {size} with {stored - 2} lots stored"
+                rows.append(row(what, np.median(times[-3:]), peak_mib=peak_mib(service.process.pid)))
+    return rows
 
 
 def small_lot(bench: Bench) -> list[dict]:

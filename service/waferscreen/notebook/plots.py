@@ -36,13 +36,11 @@ def plot_explanation(explanation: pd.DataFrame) -> go.Figure:
     """One die's rows of `Model.explain`, as a bar for each test."""
     if explanation.index.nunique() != 1:
         raise InputError("Give one die's rows of the explanation, as with explanation.loc[[label]].")
-    notes = [
-        escape(f"{test.measured:.4g} {test.unit}, expected {test.expected:.4g}") for test in explanation.itertuples()
+    labels = [
+        escape(f"{row.test}: {row.measured:.4g} {row.unit}, expected {row.expected:.4g}", quote=False)
+        for row in explanation.itertuples()
     ]
-    tests = [escape(test, quote=False) for test in explanation["test"]]
-    bars = go.Bar(
-        x=explanation["deviation"], y=tests, text=notes, orientation="h", marker_color=f"rgb{COLOURS['screen']}"
-    )
+    bars = go.Bar(x=explanation["deviation"], y=labels, orientation="h", marker_color=f"rgb{COLOURS['screen']}")
     figure = go.Figure(bars).update_xaxes(title="deviation from the expected value (sigmas)")
     figure.update_yaxes(type="category", autorange="reversed")
-    return figure.update_layout(height=160 + 32 * len(explanation), **_STYLE)
+    return figure.update_layout(height=100 + 32 * len(explanation), margin={"t": 20}, **_STYLE)
