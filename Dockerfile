@@ -10,6 +10,9 @@ COPY model model
 COPY service service
 COPY migrations migrations
 RUN python3 -m venv /opt/waferscreen && /opt/waferscreen/bin/pip install -c constraints.txt ".[s3]"
+COPY docker/compile_loops.py tests/fixtures/bundle-2/mapped.zip ./
+RUN NUMBA_CACHE_DIR=/opt/waferscreen/compiled /opt/waferscreen/bin/python compile_loops.py mapped.zip \
+    && chmod -R a+rX /opt/waferscreen/compiled
 
 # PyPI's torch for Linux brings its own CUDA libraries, so the host needs only the driver.
 FROM build AS build-trainer
@@ -18,12 +21,12 @@ RUN /opt/waferscreen/bin/pip install -c constraints.txt ".[s3,train]"
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home waferscreen \
     && install -d -o waferscreen -g waferscreen /data
-# Compiled loops are cached on the volume, since the installation is read-only.
-ENV PATH=/opt/waferscreen/bin:$PATH WAFERSCREEN_DATA_DIR=/data NUMBA_CACHE_DIR=/data/compiled PYTHONUNBUFFERED=1
+ENV PATH=/opt/waferscreen/bin:$PATH WAFERSCREEN_DATA_DIR=/data NUMBA_CACHE_DIR=/tmp/compiled PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /data
 VOLUME /data
-ENTRYPOINT ["waferscreen"]
+# numba reads compiled loops only from a folder that it can write to.
+ENTRYPOINT ["sh", "-c", "cp -r /opt/waferscreen/compiled /tmp && exec waferscreen \"$@\"", "waferscreen"]
 
 FROM runtime AS trainer
 COPY --from=build-trainer /opt/waferscreen /opt/waferscreen

@@ -28,6 +28,7 @@ _TOGETHER_SHARE, _SCATTERED_SHARE = 0.03, 0.08
 _TOGETHER = 0.35  # how much likelier than chance a far die's neighbour is far too
 _NEIGHBOURS = 4
 # A test whose adjacent dies differ this much is merely noisy, as with a dirty probe, unless its spread is far more.
+# Noise makes no compact group that stands apart, though a scattered one can make a coarse test look noisy.
 _NOISY_SIGMAS, _NOISY_SHARE_OF_SPREAD = 2.4, 0.3
 _QUARTILE_OF_DIFFERENCE = 0.45  # of |a - b|, for two normal values of unit spread
 _MOST_EXAMINED = 64
@@ -82,10 +83,10 @@ class RegionReference:
                 )
             else:
                 unusual = apart and excess[side, test] > _SCATTERED_SHARE
-            if unusual and not places.is_noisy(values, sigma[test]):
+            compact = bool(high - low <= _COMPACT * abs(middle))
+            if unusual and ((apart and compact) or not places.is_noisy(values, sigma[test])):
                 where = places.describe(far) if together else "scattered over the wafer"
-                is_tail = not together and high - low > _COMPACT * abs(middle)
-                found.append(MovedRegion(int(test), rows[far], float(middle), where, bool(is_tail)))
+                found.append(MovedRegion(int(test), rows[far], float(middle), where, not (together or compact)))
         return found
 
 

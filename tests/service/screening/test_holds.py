@@ -7,7 +7,7 @@ import pytest
 
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.screen import screen
-from waferscreen_model.rules.regions import count_far
+from waferscreen_model.rules.regions import RegionReference, count_far
 from waferscreen_model.scoring.model import Model
 
 
@@ -59,6 +59,16 @@ def test_dies_that_moved_together_are_screened_or_held_with_the_test_and_place_n
         assert result.holds or result.eligible[wafer.passed & (np.abs(sigmas) >= 8)].mean() < 0.3
         named += [where in hold.message for hold in result.holds if wafer.tests[test] in hold.message]
     assert any(named)
+
+
+def test_a_scattered_third_that_moved_is_not_taken_for_noise_on_a_test_with_coarse_steps(wafer):
+    rng, rows = np.random.default_rng(0), np.arange(len(wafer))
+    steps = np.round(rng.normal(0, 1.5, len(wafer))) + 12 * (rng.random(len(wafer)) < 1 / 3)
+    table, reference = (steps - np.median(steps)).astype(np.float32)[:, None], RegionReference(np.zeros((2, 1)))
+    (found,) = reference.moved(wafer, rows, table, sigma=np.array([0.75]), step=np.ones(1))
+    assert (found.where, found.is_tail) == ("scattered over the wafer", False)
+    noise = rng.normal(0, 5, table.shape).astype(np.float32)
+    assert not reference.moved(wafer, rows, noise, sigma=np.array([0.75]), step=np.ones(1))
 
 
 def test_one_steady_test_that_moved_five_sigmas_holds_the_wafer_unless_the_recipe_allows(model, wafer):
