@@ -41,14 +41,6 @@ class DieId:
         return np.flatnonzero((wafer.die_x == self.die_x) & (wafer.die_y == self.die_y))
 
 
-def listed_dies(lists: Iterable[Wafer]) -> tuple[DieId, ...]:
-    """The ids in a table of failures, each once."""
-    ids = tuple(dict.fromkeys(DieId.of(wafer, row) for wafer in lists for row in range(len(wafer))))
-    if any(die.die_x is None and not die.part_id for die in ids):
-        raise InputError("Each confirmed failure needs die_x and die_y, or a part_id, to name its die.")
-    return ids
-
-
 class FailureSearch:
     """Looks for the failures in one wafer after another; `check` then insists that each was found once."""
 

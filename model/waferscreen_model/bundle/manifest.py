@@ -1,5 +1,6 @@
 """What a bundle says about itself."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -51,6 +52,10 @@ class ChoiceOfTests(_Record):
     contact: str | None = None
     after: tuple[str, ...] = ()
     """No expression: the earlier products whose tests the model has too, behind its own."""
+
+    def allows(self, test: str) -> bool:
+        """By `only` and `exclude`."""
+        return bool(re.search(self.only or "", test)) and not (self.exclude and re.search(self.exclude, test))
 
 
 class GrossSummary(_Record):

@@ -30,8 +30,11 @@ def _unlearned(tests: tuple[str, ...], manifest: Manifest) -> list[tuple[int, in
     repeats = [found for name in tests if "#" in name and (found := _REPEAT.fullmatch(name))]
     last = {found[1]: found[0] for found in repeats if found[0] in known}
     pairs = ((found[0], last.get(found[1], found[1])) for found in repeats if found[0] not in known)
+    unwanted = {
+        found[0] for found in repeats if found[0] in manifest.left_out and not manifest.options.allows(found[0])
+    }
     return [
         (columns[repeat], columns[learned])
         for repeat, learned in pairs
-        if learned in known and learned in columns and "--" not in manifest.left_out.get(repeat, "")  # as --exclude
+        if learned in known and learned in columns and repeat not in unwanted
     ]

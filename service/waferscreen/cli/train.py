@@ -1,6 +1,5 @@
 """`waferscreen train`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -75,10 +74,10 @@ def train(
 
 
 def read_failures(path: Path, columns: list[str] | None) -> tuple["DieId", ...]:
-    from waferscreen.readers.reading import read
-    from waferscreen_model.confirmed import listed_dies
+    from waferscreen.readers.die_lists import die_ids, read_die_list
+    from waferscreen.readers.reading import list_uploads
 
-    return listed_dies(read([path], replace(read_options(columns), needs_tests=False)))
+    return die_ids(read_die_list(list_uploads([path]), read_options(columns)))
 
 
 def describe(manifest: "Manifest", out: Path) -> None:

@@ -3,20 +3,22 @@
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from waferscreen.errors import train_extra
-from waferscreen.notebook.frames import Dies, Source
+from waferscreen.notebook.frames import Dies, Source, paths_of
 from waferscreen.notebook.model import Model, earlier_files, load
 from waferscreen.notebook.settings import FilePath, settings_of
 from waferscreen.outputs.files import replacing
+from waferscreen.readers.die_lists import die_ids, dies_under_header, read_die_list
 from waferscreen.readers.options import ReadOptions
+from waferscreen.readers.reading import list_uploads
 from waferscreen_model.bundle.manifest import ChoiceOfTests
-from waferscreen_model.confirmed import DieId, listed_dies
+from waferscreen_model.confirmed import DieId
+from waferscreen_model.errors import InputError
 from waferscreen_model.wafer import Wafer
 
 if TYPE_CHECKING:
@@ -110,6 +112,11 @@ def evaluate(
 def _listed(failures: Dies | None, options: ReadOptions) -> tuple[DieId, ...] | None:
     if failures is None:
         return None
-    if isinstance(failures, pd.DataFrame):
-        failures = pd.DataFrame(failures)  # without the `attrs` of the table that it was cut from
-    return listed_dies(Source.of(failures, replace(options, needs_tests=False)).latest())
+    if not isinstance(failures, pd.DataFrame):
+        return die_ids(read_die_list(list_uploads(paths_of(failures)), options))
+    named = [level for level in failures.index.names if level and level not in failures.columns]
+    cells = (failures.reset_index(named) if named else failures).astype("string").fillna("")
+    rows = iter([list(map(str, cells.columns)), *cells.to_numpy().tolist()])
+    if not (ids := die_ids(dies_under_header(rows, options.columns, "row"))) and len(failures):
+        raise InputError("The failures need the columns die_x and die_y, or part_id.")
+    return ids

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -15,6 +16,7 @@ from waferscreen.readers.tables.cells import BLANKS, unescape_formula
 from waferscreen.readers.tables.columns import is_guess, plain, role_of
 from waferscreen.readers.tables.workbook import visible_sheets
 from waferscreen.readers.text import as_utf8
+from waferscreen_model.confirmed import DieId
 from waferscreen_model.errors import InputError, LimitError
 
 Rows = Iterator[Sequence[str]]
@@ -38,9 +40,20 @@ class ListedDie:
     die_x: str = ""
     die_y: str = ""
     part_ids: tuple[str, ...] = ()
-    """From every column that could hold one, such as Serial and Part No."""
+    """From every column that could hold one, such as Serial and Part No, the likeliest first."""
     source: str = ""
     comment: str = ""
+
+    @property
+    def position(self) -> tuple[int, int] | None:
+        if not (self.die_x or self.die_y):
+            return None
+        axes = (axis.replace("\N{MINUS SIGN}", "-").replace(",", ".") for axis in (self.die_x, self.die_y))
+        with suppress(ValueError):
+            x, y = map(float, axes)
+            if all(axis.is_integer() and abs(axis) < 2**31 for axis in (x, y)):
+                return int(x), int(y)
+        raise InputError("The coordinates must be two whole numbers.")
 
 
 def read_die_list(uploads: Sequence[Upload], options: ReadOptions) -> list[ListedDie]:
@@ -57,12 +70,24 @@ def read_die_list(uploads: Sequence[Upload], options: ReadOptions) -> list[Liste
     return listed
 
 
+def die_ids(listed: Iterable[ListedDie]) -> tuple[DieId, ...]:
+    """To find the dies in tester files by, each once."""
+    ids = []
+    for die in listed:
+        with errors_named(die.place):
+            if not (die.position or die.part_ids):
+                raise InputError("a confirmed failure needs die_x and die_y, or a part_id, to name its die.")
+            place = (*die.position, "") if die.position else (None, None, die.part_ids[0])
+        ids.append(DieId(die.lot_key, die.wf_key, *place))
+    return tuple(dict.fromkeys(ids))
+
+
 def _dies_in(body: Body, options: ReadOptions) -> Iterator[ListedDie]:
     if body.kind == "csv":
-        yield from _under_header(_csv_rows(body, options.columns), options.columns, "row")
+        yield from dies_under_header(_csv_rows(body, options.columns), options.columns, "row")
     elif body.kind == "xlsx":
         for name, rows in visible_sheets(body, options):
-            yield from _under_header(rows, options.columns, f"sheet {name!r}, row")
+            yield from dies_under_header(rows, options.columns, f"sheet {name!r}, row")
     else:
         yield from _from_data_file(body, options)
 
@@ -92,7 +117,7 @@ def _csv_rows(body: Body, mapping: Mapping[str, str]) -> Rows:
     return rows(max(_SEPARATORS, key=merit), strict=True)
 
 
-def _under_header(rows: Rows, mapping: Mapping[str, str], row_word: str) -> Iterator[ListedDie]:
+def dies_under_header(rows: Rows, mapping: Mapping[str, str], row_word: str) -> Iterator[ListedDie]:
     """Nothing where no row is a header, as on a sheet of notes."""
     head = list(islice(rows, _MOST_TITLE_ROWS))
     header = max(head, key=lambda row: _merit(row, mapping), default=())
@@ -129,6 +154,7 @@ def _columns(header: Sequence[str], mapping: Mapping[str, str]) -> dict[str, lis
         if len(places) > 1:
             raise InputError(f"both {header[places[0]]!r} and {header[places[1]]!r} could be {role}; rename one.")
         columns[role] = places
+    columns.get("part_id", []).sort(key=lambda place: is_guess(header[place]))
     return columns
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -102,7 +101,7 @@ class _Finder:
     _wafers: dict[str, Sequence[Row]] = field(default_factory=dict)
 
     def die(self, row: ListedDie) -> Row:
-        position = _position(row)
+        position = row.position
         if not (position or row.part_ids):
             raise InputError("The row has neither coordinates nor a part id.")
         # A position means nothing without its wafer, so there a blank is the name of an unnamed one.
@@ -148,16 +147,6 @@ def _spellings(part_ids: Sequence[str]) -> list[str]:
     """With the leading zeros that a spreadsheet may have dropped."""
     numbers = [number for number in map(_as_number, part_ids) if number.isdigit()]
     return [*part_ids, *(one.zfill(width) for one in numbers for width in range(len(one), _LONGEST_PADDED_ID + 1))]
-
-
-def _position(row: ListedDie) -> tuple[int, int] | None:
-    if not (row.die_x or row.die_y):
-        return None
-    with suppress(ValueError):
-        x, y = (float(axis.replace("\N{MINUS SIGN}", "-").replace(",", ".")) for axis in (row.die_x, row.die_y))
-        if all(axis.is_integer() and abs(axis) < 2**31 for axis in (x, y)):
-            return int(x), int(y)
-    raise InputError("The coordinates must be two whole numbers.")
 
 
 def _only(found: Sequence[Row], position: tuple[int, int] | None, part_ids: Sequence[str] = ()) -> Row:

@@ -19,8 +19,8 @@ def lot(fab, tmp_path):
     lot = fab.lot("L9", wafers=2, seed=9, defect_rate=0.02, strength=3)
     write_die_table(lot.wafers, tmp_path / "lot.csv")
     # As a spreadsheet saves it: semicolons, other headings, and wafer 01 turned into 1.
-    rows = "".join(f"L9;{int(defect.wf_key)};{defect.die_x};{defect.die_y};RMA\n" for defect in lot.defects)
-    (tmp_path / "returns.csv").write_text(f"Lot;Wafer;X;Y;Source\n{rows}")
+    rows = "".join(f"L9;{int(defect.wf_key)};{defect.die_x};{defect.die_y};open;Graz\n" for defect in lot.defects)
+    (tmp_path / "returns.csv").write_text(f"Returns\nLot;Wafer;X;Y;Status;Site\n{rows}")
     return lot
 
 
