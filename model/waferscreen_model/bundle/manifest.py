@@ -1,6 +1,5 @@
 """What a bundle says about itself."""
 
-import re
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -10,6 +9,7 @@ from waferscreen_model.detector.evidence import Kind
 from waferscreen_model.errors import InputError
 from waferscreen_model.insertion import origin
 from waferscreen_model.outline import Outline
+from waferscreen_model.programs import compile_pattern
 from waferscreen_model.spec_limits import Bounds
 from waferscreen_model.wafer import Setup
 
@@ -53,9 +53,15 @@ class ChoiceOfTests(_Record):
     after: tuple[str, ...] = ()
     """No expression: the earlier products whose tests the model has too, behind its own."""
 
+    def matches(self, option: Literal["only", "exclude", "keep"], test: str) -> bool:
+        """An earlier insertion's test matches with or without its product's name."""
+        if (pattern := getattr(self, option)) is None:
+            return option == "only"
+        regex = compile_pattern(pattern, f"--{option}")
+        return bool(regex.search(test) or regex.search(origin(test, self.after)[1]))
+
     def allows(self, test: str) -> bool:
-        """By `only` and `exclude`."""
-        return bool(re.search(self.only or "", test)) and not (self.exclude and re.search(self.exclude, test))
+        return self.matches("only", test) and not self.matches("exclude", test)
 
 
 class GrossSummary(_Record):

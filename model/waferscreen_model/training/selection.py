@@ -1,13 +1,12 @@
 """Chooses the tests to learn from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.errors import InputError
 from waferscreen_model.insertion import origin
-from waferscreen_model.programs import compile_pattern
 from waferscreen_model.scoring.alignment import plain_name
 from waferscreen_model.wafer import Wafer
 
@@ -33,17 +32,16 @@ def leave_out(
 ) -> dict[str, str]:
     """The tests not to use, with the reason. The wafers all have the same tests, and `logged` is their bookkeeping."""
     tests, dies = wafers[0].tests, sum(map(len, wafers))
-    only, exclude, keep = (_matcher(choice, name) for name in ("only", "exclude", "keep"))
     results = sum(np.count_nonzero(~np.isnan(wafer.values), axis=0) for wafer in wafers)
     reasons = {}
     for name, count in zip(tests, np.asarray(results).tolist(), strict=True):
-        if only and not only(name):
+        if not choice.matches("only", name):
             reasons[name] = "not matched by --only"
-        elif exclude and exclude(name):
+        elif choice.matches("exclude", name):
             reasons[name] = "matched by --exclude"
         elif count < min(_MIN_RESULTS, dies):
             reasons[name] = f"only {count} results"
-        elif keep and keep(name):
+        elif choice.matches("keep", name):
             continue
         elif count < (1 - max_missing_share) * dies:
             reasons[name] = f"missing for {1 - count / dies:.0%} of the dies"
@@ -53,11 +51,3 @@ def leave_out(
     if reasons.keys() >= set(own):
         raise InputError(f"None of the {len(own):,} tests is left to train on ({tests[0]}: {reasons[tests[0]]}).")
     return reasons
-
-
-def _matcher(choice: ChoiceOfTests, option: str) -> Callable[[str], object] | None:
-    """An earlier insertion's test matches with or without its product's name."""
-    if (pattern := getattr(choice, option)) is None:
-        return None
-    regex = compile_pattern(pattern, f"--{option}")
-    return lambda name: regex.search(name) or regex.search(origin(name, choice.after)[1])
