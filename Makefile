@@ -15,6 +15,7 @@ lint: $(VENV)/.has-dev
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+	$(VENV)/bin/mkdocs build --strict
 
 bench-install: $(VENV)/.has-bench
 

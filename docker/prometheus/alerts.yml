@@ -7,7 +7,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The service does not answer.
-          runbook: docs/monitoring.md#waferscreendown
+          runbook: docs/guides/alerts.md#waferscreendown
 
       - alert: WaferscreenErrors
         # Probes and scrapes would hide the few requests of a quiet floor, so they are left out of the total.
@@ -18,7 +18,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: More than 5% of requests fail.
-          runbook: docs/monitoring.md#waferscreenerrors
+          runbook: docs/guides/alerts.md#waferscreenerrors
 
   - name: waferscreen-quality
     rules:
@@ -34,21 +34,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.product }} screens far more or fewer dies than its target yield allows."
-          runbook: docs/monitoring.md#yieldofftarget
+          runbook: docs/guides/alerts.md#yieldofftarget
 
       - alert: InputDrift
         expr: max by (product) (waferscreen_input_drift) > 0.03
         labels: {severity: warning}
         annotations:
           summary: "Tests of {{ $labels.product }} have moved from their training centre."
-          runbook: docs/monitoring.md#inputdrift
+          runbook: docs/guides/alerts.md#inputdrift
 
       - alert: ScoreDrift
         expr: max by (product) (waferscreen_score_drift) > 0.25
         labels: {severity: warning}
         annotations:
           summary: "The scores of {{ $labels.product }} no longer follow its calibration."
-          runbook: docs/monitoring.md#scoredrift
+          runbook: docs/guides/alerts.md#scoredrift
 
       # In the next two, `unless` catches a count that was already above zero when it was first scraped.
       - alert: UnscoredDies
@@ -60,7 +60,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A wafer of {{ $labels.product }} is held for dies that could not be scored."
-          runbook: docs/monitoring.md#unscoreddies
+          runbook: docs/guides/alerts.md#unscoreddies
 
       - alert: DieTurnedBad
         expr: >
@@ -71,4 +71,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A die of {{ $labels.product }} that an issued map shows as good must no longer ship."
-          runbook: docs/monitoring.md#dieturnedbad
+          runbook: docs/guides/alerts.md#dieturnedbad

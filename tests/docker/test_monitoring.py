@@ -114,4 +114,4 @@ def test_promtool_fires_every_alert_and_each_has_a_runbook_entry():
     checks = [check for case in yaml.safe_load(cases.read_text())["tests"] for check in case["alert_rule_test"]]
     alerts = set(re.findall(r"- alert: (\w+)", (ROOT / "docker/prometheus/alerts.yml").read_text()))
     assert alerts == {check["alertname"] for check in checks if "exp_alerts" in check}
-    assert alerts == set(re.findall(r"^### (\w+)$", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE))
+    assert alerts == set(re.findall(r"^## (\w+)$", (ROOT / "docs/guides/alerts.md").read_text(), re.MULTILINE))
