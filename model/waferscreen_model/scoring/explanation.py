@@ -79,19 +79,32 @@ class Deviations:
             for size in (-HEALTHY_SIZE, HEALTHY_SIZE)
         )
         noise = model.regression.noise * adapted.residual_widening
-        bounded, repaired, every = cut_off(sigmas, model.scaling.bound), far.copy(), np.arange(len(dies))
+        bounded, repaired = cut_off(sigmas, model.scaling.bound), far.copy()
         bounded[far] = 0
-        for attempt in range(_REPAIRS + 1):
-            residuals = model.regression.residuals(sigmas, bounded, missing, repaired)
-            off = sigmas - np.clip(sigmas - residuals * model.regression.noise[:, None], low, high)
+
+        def compared(sigmas: Floats, bounded: Floats, missing: Mask, repaired: Mask) -> tuple[Floats, Floats]:
+            """`off`, and the same in units of each test's noise. The repairs are written into `bounded`."""
+            expected = model.regression.residuals(sigmas, bounded, missing, repaired)
+            expected *= -model.regression.noise[:, None]
+            expected += sigmas
+            off = np.subtract(sigmas, expected.clip(low, high, out=expected), out=expected)
             standardized = off / noise[:, None]
             forgive_steps(standardized, FREE_STEPS * wafer.step_sigmas / noise, model.limits.residuals)
-            # Of two tests that disagree equally, the one that is farther from the wafer has moved.
-            suspicion = np.where(repaired, 0, np.abs(standardized) * (1 + 0.1 * sizes))
-            worst = suspicion.argmax(axis=0), every
-            if attempt == _REPAIRS or not (more := suspicion[worst] > _REPAIRED_SIGMAS).any():
+            return off, standardized
+
+        off, standardized = compared(sigmas, bounded, missing, repaired)
+        # Of two tests that disagree equally, the one that is farther from the wafer has moved.
+        emphasis = 1 + np.float32(0.1) * sizes
+        suspicion, left = np.abs(standardized) * emphasis * ~repaired, np.arange(len(dies))
+        for _ in range(_REPAIRS):
+            if not (more := suspicion.max(axis=0) > _REPAIRED_SIGMAS).any():
                 break
-            repaired[worst] |= more
+            left = left[more]
+            repaired[suspicion[:, more].argmax(axis=0), left] = True
+            part = [matrix.take(left, axis=1) for matrix in (sigmas, bounded, missing, repaired)]
+            off[:, left], standardized[:, left] = compared(*part)
+            bounded[:, left] = part[1]
+            suspicion = np.abs(standardized[:, left]) * emphasis[:, left] * ~part[3]
         size = np.sqrt(rarity(standardized, model.pooling.residuals))
         # Tests that went far together were all repaired, so their residuals say little: their size is what counts.
         alone = np.sqrt(rarity(adapted.residuals.take(dies, axis=1), model.pooling.residuals))

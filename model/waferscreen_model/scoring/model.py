@@ -30,9 +30,10 @@ from waferscreen_model.scoring.results import (
     Reconstruction,
     WaferScores,
 )
-from waferscreen_model.wafer import ABSENT, Floats, Texts, Wafer
+from waferscreen_model.wafer import ABSENT, Floats, Mask, Texts, Wafer
 
 _TOO_FEW = f"its wafer has fewer than {MIN_WAFER_DIES} usable dies"
+_CACHED_RESULTS = 200_000  # as many as stay in the processor's cache through a dozen passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +136,15 @@ class Model:
         return Reconstruction(measured, restored, residual, by_program(self.detector.groups, residual))
 
     @one_blas_thread
-    def deviations(self, examined: Examined) -> Floats:
-        """(dies, tests): `Explanation.deviation` for every die at once."""
+    def deviations(self, examined: Examined, wanted: Mask | None = None) -> Floats:
+        """(dies, tests): `Explanation.deviation` for every scored die, or for those that are `wanted`. Else NaN."""
         out = np.full((len(examined.wafer), len(self.tests)), np.nan, np.float32)
         if examined.scored:
             observation = examined.scored.observation
-            every = np.arange(len(observation.rows))
-            out[observation.rows] = Deviations.of(self.detector, observation, every).deviation.T
+            dies = np.arange(len(observation.rows)) if wanted is None else np.flatnonzero(wanted[observation.rows])
+            step = max(_CACHED_RESULTS // len(self.tests), 64)
+            for some in (dies[start : start + step] for start in range(0, len(dies), step)):
+                out[observation.rows[some]] = Deviations.of(self.detector, observation, some).deviation.T
         return out
 
     def _yield(self, target_yield: float | None) -> float:

@@ -42,8 +42,8 @@ def die_explanations(model: Model, wafers: Iterable[Screened], die: str) -> list
 
 
 def _profiles(model: Model, wafer: Wafer, result: WaferResult) -> list[Line]:
-    rows = np.flatnonzero(result.decision == Decision.SCREEN)
-    deviations = model.deviations(model.examine(wafer, result.recipe.approvals))[rows]
+    rows = np.flatnonzero(screened := result.decision == Decision.SCREEN)
+    deviations = model.deviations(model.examine(wafer, result.recipe.approvals), screened)[rows]
     return [
         line | {"programs": by_program(model.detector.groups, deviation**2)}
         for line, deviation in zip(result_table(result).take(rows).to_pylist(), deviations, strict=True)
