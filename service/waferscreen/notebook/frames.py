@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from waferscreen.attempts.history import History
 from waferscreen.notebook.settings import FilePath, settings_of
@@ -28,7 +29,7 @@ from waferscreen_model.wafer import Indices, Wafer
 Dies = pd.DataFrame | FilePath | Sequence[FilePath]
 """A die table, or tester files and folders of them."""
 
-_Cells: TypeAlias = "pd.Series[Any]"
+_Cells: TypeAlias = "pd.Series[Any] | NDArray[Any]"
 _ATTRIBUTE = "waferscreen"
 _NAME = "The DataFrame"
 
@@ -135,20 +136,30 @@ def _columns(frame: pd.DataFrame, options: ReadOptions) -> list[tuple[str, _Cell
     levels = [
         (name, pd.Series(frame.index.get_level_values(at))) for at, name in enumerate(frame.index.names) if is_id(name)
     ]
-    return [(tidy_name(str(name)), cells) for name, cells in (*levels, *frame.items())]
+    return [(tidy_name(str(name)), cells) for name, cells in (*levels, *zip(frame.columns, _cells(frame), strict=True))]
+
+
+def _cells(frame: pd.DataFrame) -> list[_Cells]:
+    """The plain floats come as one block, because a Series for each test would add a third to a small wafer's time."""
+    kinds, floats = list(frame.dtypes), dict[int, _Cells]()
+    for plain in (np.float32, np.float64):
+        places = [at for at, kind in enumerate(kinds) if kind == plain]
+        floats.update(zip(places, frame.iloc[:, places].to_numpy().T, strict=True))
+    return [floats[at] if at in floats else frame.iloc[:, at] for at in range(len(kinds))]
 
 
 def _sheet(columns: Sequence[tuple[str, _Cells]], layout: Columns, rows: int) -> Sheet:
     ids = set(layout.roles.values())
-    arrays = [pa.chunked_array([_array(cells, is_id=at in ids)]) for at, (_, cells) in enumerate(columns)]
+    arrays = [_array(cells, is_id=at in ids) for at, (_, cells) in enumerate(columns)]
+    arrays = [array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array]) for array in arrays]
     schema = pa.schema([(name, array.type) for (name, _), array in zip(columns, arrays, strict=True)])
     return Sheet(schema, rows, lambda positions: [arrays[at] for at in positions])
 
 
-def _array(cells: _Cells, is_id: bool) -> pa.Array:
-    if cells.dtype in (np.float32, np.float64) and not is_id:
-        return pa.array(cells.to_numpy())  # NaN stays NaN, so nothing is copied.
+def _array(cells: _Cells, is_id: bool) -> pa.Array | pa.ChunkedArray:
+    if isinstance(cells, np.ndarray):
+        return pa.array(cells, from_pandas=is_id)  # A test's NaN stays NaN, so nothing is copied.
     try:
-        return pa.chunked_array([pa.array(cells)]).combine_chunks()
+        return pa.array(cells)
     except pa.ArrowException:  # Numbers and text in one column, as from a spreadsheet.
         return pa.array(cells.astype("string"))
