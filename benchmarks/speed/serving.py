@@ -35,6 +35,7 @@ from waferscreen.outputs.tables import write_die_table
 from waferscreen_model.parallel import cores
 
 _SMALL_LOTS = 200
+_ORIENTATION = {"flat": "down", "x_grows": "right", "y_grows": "down"}
 _FETCHES = {
     "A page of flagged dies": "/v1/dies?decision=screen",
     "SINF map": "/v1/wafers/1/maps/sinf",
@@ -66,6 +67,7 @@ def post(service: RunningService, path: Path, accept: str = "application/json") 
 def large_lot(bench: Bench) -> list[dict]:
     path, model = bench.parquet(LARGE), bench.model(LARGE)
     with fresh_service(model) as service, ThreadPoolExecutor(1) as pool:
+        service.client.patch("/v1/products/demo/recipe", json={"maps": _ORIENTATION}).raise_for_status()
         posting, checks = pool.submit(seconds, partial(post, service, path)), []
         while not posting.done():
             checks.append(seconds(lambda: service.client.get("/healthz").raise_for_status()))
