@@ -16,7 +16,7 @@ tests:
           - exp_labels: {job: waferscreen, severity: critical}
             exp_annotations:
               summary: The service does not answer.
-              runbook: docs/monitoring.md#waferscreendown
+              runbook: docs/guides/alerts.md#waferscreendown
 
   - name: a target that is gone is down
     interval: 1m
@@ -29,7 +29,7 @@ tests:
           - exp_labels: {job: waferscreen, severity: critical}
             exp_annotations:
               summary: The service does not answer.
-              runbook: docs/monitoring.md#waferscreendown
+              runbook: docs/guides/alerts.md#waferscreendown
 
   - name: probes do not hide errors
     interval: 1m
@@ -46,7 +46,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: More than 5% of requests fail.
-              runbook: docs/monitoring.md#waferscreenerrors
+              runbook: docs/guides/alerts.md#waferscreenerrors
 
   - name: too many screens, once there are enough dies to tell
     interval: 1m
@@ -64,7 +64,7 @@ tests:
           - exp_labels: {product: a, severity: warning}
             exp_annotations:
               summary: a screens far more or fewer dies than its target yield allows.
-              runbook: docs/monitoring.md#yieldofftarget
+              runbook: docs/guides/alerts.md#yieldofftarget
 
   - name: too few screens
     interval: 1m
@@ -80,7 +80,7 @@ tests:
           - exp_labels: {product: a, severity: warning}
             exp_annotations:
               summary: a screens far more or fewer dies than its target yield allows.
-              runbook: docs/monitoring.md#yieldofftarget
+              runbook: docs/guides/alerts.md#yieldofftarget
 
   - name: drift on one replica is enough
     interval: 1m
@@ -99,14 +99,14 @@ tests:
           - exp_labels: {product: a, severity: warning}
             exp_annotations:
               summary: Tests of a have moved from their training centre.
-              runbook: docs/monitoring.md#inputdrift
+              runbook: docs/guides/alerts.md#inputdrift
       - eval_time: 1m
         alertname: ScoreDrift
         exp_alerts:
           - exp_labels: {product: a, severity: warning}
             exp_annotations:
               summary: The scores of a no longer follow its calibration.
-              runbook: docs/monitoring.md#scoredrift
+              runbook: docs/guides/alerts.md#scoredrift
 
   - name: one event alerts for an hour
     interval: 1m
@@ -124,14 +124,14 @@ tests:
           - exp_labels: {product: a, severity: warning}
             exp_annotations:
               summary: A wafer of a is held for dies that could not be scored.
-              runbook: docs/monitoring.md#unscoreddies
+              runbook: docs/guides/alerts.md#unscoreddies
       - eval_time: 72m
         alertname: DieTurnedBad
         exp_alerts:
           - exp_labels: {product: a, severity: critical}
             exp_annotations:
               summary: A die of a that an issued map shows as good must no longer ship.
-              runbook: docs/monitoring.md#dieturnedbad
+              runbook: docs/guides/alerts.md#dieturnedbad
       - eval_time: 140m
         alertname: UnscoredDies
       - eval_time: 140m
@@ -149,11 +149,11 @@ tests:
           - exp_labels: {product: a, severity: warning}
             exp_annotations:
               summary: A wafer of a is held for dies that could not be scored.
-              runbook: docs/monitoring.md#unscoreddies
+              runbook: docs/guides/alerts.md#unscoreddies
       - eval_time: 5m
         alertname: DieTurnedBad
         exp_alerts:
           - exp_labels: {product: a, severity: critical}
             exp_annotations:
               summary: A die of a that an issued map shows as good must no longer ship.
-              runbook: docs/monitoring.md#dieturnedbad
+              runbook: docs/guides/alerts.md#dieturnedbad
