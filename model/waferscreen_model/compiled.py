@@ -34,6 +34,12 @@ def _compiled(function: _Function, fastmath: set[str] | bool) -> _Function:
     return cast(_Function, compiled)
 
 
+@kernel
+def result_bits(result: np.float32) -> np.uint32:
+    """For hashing. A gap and -0.0, which text formats do not tell from 0.0, are 0. Stored checksums rest on this."""
+    return np.float32(result + np.float32(0) if result == result else 0).view(np.uint32)
+
+
 @vector_kernel
 def fast_log(value: np.float32) -> np.float32:
     """Natural logarithm of a positive number, to float32 precision. Unlike libm's, it lets a loop use SIMD."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from waferscreen_model.compiled import kernel, vector_kernel
+from waferscreen_model.compiled import kernel, result_bits, vector_kernel
 from waferscreen_model.wafer import Doubles, Floats, Indices, Ints, Mask, Texts, Wafer
 
 _CORE_SHARE = 0.98  # a test that this share of the training dies have is one that a die is expected to have
@@ -100,7 +100,6 @@ def digests(results: Floats) -> NDArray[np.uint32]:
     hashes = np.zeros(results.shape[1], np.uint32)
     for row in results:
         for die in range(len(row)):
-            # Adding zero turns -0.0 into 0.0, which text formats do not tell apart.
-            bits = np.float32(row[die] + np.float32(0) if row[die] == row[die] else 0).view(np.uint32)
+            bits = result_bits(row[die])
             hashes[die] = (hashes[die] ^ bits ^ (bits >> np.uint32(13))) * np.uint32(16777619)
     return hashes

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from waferscreen_model.compiled import kernel
+from waferscreen_model.compiled import kernel, result_bits
 from waferscreen_model.wafer import ABSENT, Floats, Indices, Ints, Mask, Texts, Wafer
 
 
@@ -68,8 +68,6 @@ def _sums(results: Floats) -> NDArray[np.uint32]:
     sums = np.zeros(results.shape[1], np.uint32)
     for row in results:
         for die in range(len(row)):
-            # Adding zero turns -0.0 into 0.0, which text formats do not tell apart.
-            bits = np.float32(row[die] + np.float32(0) if row[die] == row[die] else 0).view(np.uint32)
-            mixed = np.uint32(bits * np.uint32(0x9E3779B1))
+            mixed = np.uint32(result_bits(row[die]) * np.uint32(0x9E3779B1))
             sums[die] += mixed ^ (mixed >> np.uint32(15))
     return sums

@@ -72,13 +72,11 @@ def read_joined(
 ) -> Sequence["Wafer"]:
     """The wafers, each beside its results at the earlier insertions: all of them, or those that `model` reads."""
     from waferscreen.readers.reading import Reading, read
-    from waferscreen.screening.earlier_files import EarlierFiles, InsertionFiles
+    from waferscreen.screening.earlier_files import EarlierFiles
     from waferscreen.screening.recipe import Recipe
 
-    recipe = Recipe(unique_part_ids=options.unique_part_ids)
-    earlier = EarlierFiles(
-        {name: InsertionFiles(Reading(paths, options), recipe) for name, paths in after.items()}, recipe
-    )
+    readings = {name: Reading(paths, options) for name, paths in after.items()}
+    earlier = EarlierFiles.without_recipes(readings, Recipe(unique_part_ids=options.unique_part_ids), {})
     if model:
         earlier.check(model)
     needed = model.manifest.options.after if model else list(after)

@@ -156,10 +156,9 @@ def _recipe(path: Path | None, target_yield: float | None, unique_part_ids: bool
 def _merged(recipe: "Recipe", given: "ReadOptions", good_bins: list[int] | None) -> "ReadOptions":
     """The command line's options, over the recipe's."""
     return replace(
-        given,
+        recipe.read_options(),
+        decimal=given.decimal,
         columns={**recipe.columns, **given.columns},
         id_patterns={**recipe.id_patterns, **given.id_patterns},
         good_bins=tuple(good_bins or recipe.good_bins),
-        unique_part_ids=recipe.unique_part_ids,
-        time_zone=recipe.time_zone,
     )

@@ -15,7 +15,7 @@ from waferscreen.notebook.frames import Dies, Source
 from waferscreen.notebook.settings import FilePath, settings_of
 from waferscreen.readers.options import ReadOptions
 from waferscreen.screening import screen as screening
-from waferscreen.screening.earlier_files import EarlierFiles, InsertionFiles
+from waferscreen.screening.earlier_files import EarlierFiles
 from waferscreen.screening.recipe import Recipe
 from waferscreen.screening.result_table import result_table
 from waferscreen.screening.wafer_result import WaferResult
@@ -123,14 +123,11 @@ def _from_bundle(bundle: Bundle) -> Model:
 def earlier_files(
     after: After | None, recipe: Recipe, options: ReadOptions, models: Sequence[Model] = ()
 ) -> EarlierFiles:
-    plain, scorers = (
-        Recipe(unique_part_ids=recipe.unique_part_ids),
-        {one.manifest.product: one.scorer for one in models},
-    )
+    scorers = {one.manifest.product: one.scorer for one in models}
     if lacking := sorted(scorers.keys() - (after or {}).keys()):
         raise InputError(f"There is a model for {lacking[0]}, but no dies; give them in `after`.")
     readings = {name: Source.of(dies, options).reading for name, dies in (after or {}).items()}
-    return EarlierFiles({name: InsertionFiles(readings[name], plain, scorers.get(name)) for name in readings}, recipe)
+    return EarlierFiles.without_recipes(readings, recipe, scorers)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from waferscreen.attempts.history import History
 from waferscreen.attempts.log import wafer_key
@@ -41,6 +42,12 @@ class EarlierFiles:
     by_product: Mapping[str, InsertionFiles]
     recipe: Recipe
     """The later insertion's."""
+
+    @classmethod
+    def without_recipes(cls, readings: Mapping[str, Reading], later: Recipe, models: Mapping[str, Model]) -> Self:
+        """The earlier insertions take from the `later` recipe only whether part ids are unique."""
+        plain = Recipe(unique_part_ids=later.unique_part_ids)
+        return cls({name: InsertionFiles(readings[name], plain, models.get(name)) for name in readings}, later)
 
     def check(self, model: Model) -> None:
         models = [model, *(files.model for files in self.by_product.values() if files.model)]
