@@ -9,7 +9,7 @@ from contextlib import ContextDecorator
 from functools import cache
 from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -39,6 +39,7 @@ class _OneBlasThread(ContextDecorator):
     """Keeps BLAS to one thread while any caller is inside, and then gives the process its own setting back.
 
     The setting belongs to the whole process, so callers are counted: the first to leave must not lift it for the rest.
+    threadpoolctl silently ignores all threads but the first to set it, unless that one's claim is cleared.
     """
 
     def __init__(self) -> None:
@@ -47,6 +48,7 @@ class _OneBlasThread(ContextDecorator):
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
+                OpenBLASController.clear_controlling_thread(force=True)
                 self._limit = _thread_pools().limit(limits=1, user_api="blas")
             self._inside += 1
 
@@ -54,7 +56,9 @@ class _OneBlasThread(ContextDecorator):
         with self._lock:
             self._inside -= 1
             if not self._inside:
+                OpenBLASController.clear_controlling_thread(force=True)
                 self._limit.restore_original_limits()
+                OpenBLASController.clear_controlling_thread()
 
 
 @cache
