@@ -145,13 +145,13 @@ class Wafer:
 
     def with_tests(self, tests: Sequence[str], columns: Sequence[int] | None = None) -> Self:
         """Exactly these tests, column-major, from the given columns or by name; NaN for one that is absent (-1)."""
+        if tuple(tests) == self.tests and (columns is None or list(columns) == list(range(len(tests)))):
+            return replace(self, values=np.asfortranarray(self.values))
         if columns is None:
             own = {name: column for column, name in enumerate(self.tests)}
             columns = [own.get(name, -1) for name in tests]
         sources = {name: self.tests[column] for name, column in zip(tests, columns, strict=True) if column >= 0}
         specs = {name: self.specs[source] for name, source in sources.items() if source in self.specs}
-        if list(columns) == list(range(len(self.tests))):
-            return replace(self, tests=tuple(tests), values=np.asfortranarray(self.values), specs=specs)
         index = np.array(columns, np.intp)
         results = self.values.T[index] if self.tests else np.empty((len(index), len(self)), np.float32)
         results[index < 0] = np.nan

@@ -1,5 +1,6 @@
 """What a bundle says about itself."""
 
+from bisect import bisect_left
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -123,7 +124,8 @@ class Manifest(_Record):
     @property
     def own_tests(self) -> tuple[str, ...]:
         """The first of `tests`: those that are not an earlier insertion's."""
-        return tuple(test for test in self.tests if not origin(test, self.options.after)[0])
+        own = bisect_left(self.tests, True, key=lambda test: bool(origin(test, self.options.after)[0]))
+        return self.tests[:own]
 
     @property
     def retraining_advice(self) -> str | None:

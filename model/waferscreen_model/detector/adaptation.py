@@ -106,10 +106,11 @@ def adapt(
 def _widen_tails(rows: Floats, widening: Floats, limits: Floats, tests: Mask, unclipped: Floats | None = None) -> None:
     """Narrows the rows of `tests` until as few values pass the limit as in training, and notes by how much."""
     sizes = np.abs(rows[tests] if unclipped is None else unclipped[tests] / widening[tests, None])
-    excess = row_quantiles(sizes, 0.95)[0] / limits[tests] / (1 + _WIDENING_ERRORS / np.sqrt(rows.shape[1]))
-    factor = np.clip(excess, 1, _MAX_TAIL_WIDENING)
-    rows[tests] /= factor[:, None]
-    widening[tests] *= factor
+    allowed = limits[tests] * np.float32(1 + _WIDENING_ERRORS / np.sqrt(rows.shape[1]))
+    wide = (sizes > allowed[:, None]).sum(axis=1, dtype=np.int32) >= 0.05 * rows.shape[1]  # the others need no sort
+    factor = np.clip(row_quantiles(sizes[wide], 0.95)[0] / allowed[wide], 1, _MAX_TAIL_WIDENING)
+    rows[np.flatnonzero(tests)[wide]] /= factor[:, None]
+    widening[np.flatnonzero(tests)[wide]] *= factor
 
 
 @vector_kernel

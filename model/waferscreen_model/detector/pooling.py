@@ -132,10 +132,10 @@ class Pooling:
             evidence[Kind.FAMILY] = _pool(signals.residuals, missing, *by_test, groups.family.max() + 1)[2].max(axis=0)
         return evidence
 
-    def worst_groups(self, signals: Signals, missing: Mask, groups: Groups) -> dict[Kind, Indices]:
+    def worst_groups(self, residuals: Floats, missing: Mask, groups: Groups) -> dict[Kind, Indices]:
         """For the kinds that judge a whole test group, the group that gave each die its evidence."""
-        by_group = _pool(signals.residuals, missing, self.residuals, groups.weights, groups.group, len(groups.names))[2]
-        shifts = rarity(signals.group_sums, self.group_sums) * groups.weights_of(groups.groups)[:, None]
+        by_group = _pool(residuals, missing, self.residuals, groups.weights, groups.group, len(groups.names))[2]
+        shifts = rarity(groups.groups @ residuals, self.group_sums) * groups.weights_of(groups.groups)[:, None]
         return {Kind.PROGRAM: by_group.argmax(axis=0), Kind.PROGRAM_SHIFT: shifts.argmax(axis=0)}
 
 

@@ -44,9 +44,11 @@ class Coverage:
         results, reasons = wafer.values.T, np.full(len(wafer), "", object)
         present = len(results) - count_gaps(results, np.ones(len(results), np.bool_))
         tested, expected = wafer.passed & ~wafer.aborted & (present > 0), self.core & ~np.asarray(excused)
-        required = expected & ~self._has_ordinary_gaps(results, tested)
-        gaps = count_gaps(results, expected)
-        lacking = np.flatnonzero(tested & ((gaps > self.allowed_gaps) | (count_gaps(results, required) > 0)))
+        gaps = len(results) - present - count_gaps(results, ~expected)
+        lacking = np.flatnonzero(tested & (gaps > 0))
+        if len(lacking):
+            required = expected & ~self._has_ordinary_gaps(results, tested)
+            lacking = lacking[((gaps > self.allowed_gaps) | (count_gaps(results, required) > 0))[lacking]]
         first = (np.isnan(results[:, lacking]) & expected[:, None]).argmax(axis=0)
         reasons[lacking] = [
             f"lacks {count} of the results that the training dies had, first {wafer.tests[test]}"

@@ -5,6 +5,7 @@ repaired: results far outside the healthy range, and then the worst residuals on
 predictions. Every test is compared with what the repaired die predicts.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -63,6 +64,7 @@ class Deviations:
     detector: Detector
     observation: Observation
     dies: Indices
+    residuals: Floats
     off: Floats
     """Measured less expected, in the sigmas of `Scaling`."""
     deviation: Floats
@@ -92,33 +94,24 @@ class Deviations:
             forgive_steps(standardized, FREE_STEPS * wafer.step_sigmas / noise, model.limits.residuals)
             return off, standardized
 
-        off, standardized = compared(sigmas, bounded, missing, repaired)
         # Of two tests that disagree equally, the one that is farther from the wafer has moved.
-        emphasis = 1 + np.float32(0.1) * sizes
-        suspicion, left = np.abs(standardized) * emphasis * ~repaired, np.arange(len(dies))
-        for _ in range(_REPAIRS):
-            if not (more := suspicion.max(axis=0) > _REPAIRED_SIGMAS).any():
-                break
-            left = left[more]
-            repaired[suspicion[:, more].argmax(axis=0), left] = True
-            part = [matrix.take(left, axis=1) for matrix in (sigmas, bounded, missing, repaired)]
-            off[:, left], standardized[:, left] = compared(*part)
-            bounded[:, left] = part[1]
-            suspicion = np.abs(standardized[:, left]) * emphasis[:, left] * ~part[3]
+        off, standardized = _repair(compared, sigmas, bounded, missing, repaired, 1 + np.float32(0.1) * sizes)
         size = np.sqrt(rarity(standardized, model.pooling.residuals))
         # Tests that went far together were all repaired, so their residuals say little: their size is what counts.
-        alone = np.sqrt(rarity(adapted.residuals.take(dies, axis=1), model.pooling.residuals))
+        residuals = adapted.residuals.take(dies, axis=1)
+        alone = np.sqrt(rarity(residuals, model.pooling.residuals))
         size = np.where(far, np.maximum(np.minimum(size, alone), _SIGMAS_PER_SIZE * sizes), size)
-        return cls(detector, observation, dies, off, np.where(missing, np.float32(np.nan), size * np.sign(off)))
+        size *= np.sign(off)
+        size[missing] = np.nan
+        return cls(detector, observation, dies, residuals, off, size)
 
     def top_tests(self, leading: Texts) -> Indices:
         """(TOP_TESTS, dies) test indices, worst first; -1 where no further test is worth naming."""
-        groups, observation = self.detector.groups, self.observation
-        blame = np.nan_to_num(np.square(self.deviation) * groups.weights[:, None], nan=-1)
-        signals, missing = observation.signals.take(self.dies), observation.normalized.missing.take(self.dies, axis=1)
-        for kind, worst in self.detector.residuals.pooling.worst_groups(signals, missing, groups).items():
-            blame[(groups.group[:, None] == worst) & (leading == kind)] *= _GROUP_EMPHASIS
-        blame, every, top = blame.T.copy(), np.arange(len(self.dies)), np.full((TOP_TESTS, len(self.dies)), -1)
+        groups, pooling = self.detector.groups, self.detector.residuals.pooling
+        blame = np.fmax(np.square(self.deviation.T, order="C") * groups.weights, -1)
+        for kind, worst in pooling.worst_groups(self.residuals, np.isnan(self.deviation), groups).items():
+            blame[leading == kind] *= np.where(groups.group == worst[leading == kind, None], _GROUP_EMPHASIS, 1)
+        every, top = np.arange(len(self.dies)), np.full((TOP_TESTS, len(self.dies)), -1)
         first = blame.max(axis=1, initial=0)
         least = np.minimum(first, np.clip(_SHARE_OF_FIRST**2 * first, _OFF_SIGMAS**2, _STANDS_OUT_SIGMAS**2))
         for place in top:
@@ -143,6 +136,33 @@ class Deviations:
         return np.asarray(np.fmin(np.fmax(expected, np.minimum(low, measured)), np.maximum(high, measured)))
 
 
+def _repair(
+    compared: Callable[[Floats, Floats, Mask, Mask], tuple[Floats, Floats]],
+    sigmas: Floats,
+    bounded: Floats,
+    missing: Mask,
+    repaired: Mask,
+    emphasis: Floats,
+) -> tuple[Floats, Floats]:
+    """Repairs each die's most suspect test, round after round, and gives the last that `compared` said of each die."""
+    rounds = [compared(sigmas, bounded, missing, repaired)]
+    left, latest = np.arange(sigmas.shape[1]), np.arange(sigmas.shape[1])
+    for _ in range(_REPAIRS):
+        suspicion = np.abs(rounds[-1][1]) * emphasis
+        suspicion[repaired] = 0
+        more = np.flatnonzero(suspicion.max(axis=0) > _REPAIRED_SIGMAS)
+        if not len(more):
+            break
+        repaired[suspicion.argmax(axis=0)[more], more] = True
+        if len(more) < len(left):
+            sigmas, bounded, emphasis = (matrix.take(more, axis=1) for matrix in (sigmas, bounded, emphasis))
+            missing, repaired, left = missing.take(more, axis=1), repaired.take(more, axis=1), left[more]
+        latest[left] = sum(off.shape[1] for off, _ in rounds) + np.arange(len(left))
+        rounds.append(compared(sigmas, bounded, missing, repaired))
+    off, standardized = (np.hstack(matrices).take(latest, axis=1) for matrices in zip(*rounds, strict=True))
+    return off, standardized
+
+
 def by_program(groups: Groups, squares: Floats) -> dict[str, float]:
     """Equation 17, for the test groups of which the die has a result."""
     counts = np.bincount(groups.group, ~np.isnan(squares))
@@ -161,7 +181,9 @@ def _plausible_range(wafer: Wafer, observation: Observation, tests: Indices) -> 
     real: Mask = np.array([not spec.low >= spec.high for spec in specs], np.bool_)  # 0 and 0 may stand for no limits
     ranges[:, tests] = np.where(real, [[spec.low for spec in specs], [spec.high for spec in specs]], np.nan)
     if not observation.normalized.by_reference:
-        results = wafer.values.T[tests].take(observation.rows, axis=1)
+        results, unscored = wafer.values.T[tests], np.ones(len(wafer), np.bool_)
+        unscored[observation.rows] = False
+        results[:, unscored] = np.nan
         ranges[0, tests] = np.fmax(ranges[0, tests], np.fmin.reduce(results, axis=1))
         ranges[1, tests] = np.fmin(ranges[1, tests], np.fmax.reduce(results, axis=1))
     return ranges.clip(-3e38, 3e38).astype(np.float32)
