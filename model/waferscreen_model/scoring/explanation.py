@@ -16,7 +16,7 @@ from waferscreen_model.detector.base import Detector, Observation, Scored
 from waferscreen_model.detector.evidence import REASONS, Kind
 from waferscreen_model.detector.normalize import cut_off
 from waferscreen_model.detector.pooling import Groups
-from waferscreen_model.detector.tails import rarity
+from waferscreen_model.detector.tails import Tails, rarity
 from waferscreen_model.scoring.results import TOP_TESTS
 from waferscreen_model.wafer import Floats, Indices, Mask, Spec, Texts, Wafer
 
@@ -161,6 +161,16 @@ def _repair(
         rounds.append(compared(sigmas, bounded, missing, repaired))
     off, standardized = (np.hstack(matrices).take(latest, axis=1) for matrices in zip(*rounds, strict=True))
     return off, standardized
+
+
+def rough_deviations(detector: Detector, observation: Observation, tests: Indices) -> Floats:
+    """(tests, dies): `Deviations.deviation` with no repairs, for a tenth of the work."""
+    model, wafer, adapted = detector.residuals, observation.normalized, observation.adapted
+    sizes = model.sizes.of(wafer.sigmas, model.scaling, wafer.step_sigmas, adapted.marginal_widening)[tests]
+    residuals = model.regression.residuals(wafer.sigmas, cut_off(wafer.sigmas, model.scaling.bound), wafer.missing)
+    residuals = residuals[tests] / adapted.residual_widening[tests, None]
+    size = np.sqrt(rarity(residuals, Tails(*(term[tests] for term in model.pooling.residuals))))
+    return np.where(np.abs(sizes) > HEALTHY_SIZE, _SIGMAS_PER_SIZE * sizes, size * np.sign(residuals))
 
 
 def by_program(groups: Groups, squares: Floats) -> dict[str, float]:

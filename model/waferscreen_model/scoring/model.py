@@ -19,7 +19,7 @@ from waferscreen_model.rules.baseline import Baseline
 from waferscreen_model.scoring.alignment import Aligned, align
 from waferscreen_model.scoring.changes import find_changes
 from waferscreen_model.scoring.coverage import Coverage, scoring_order
-from waferscreen_model.scoring.explanation import Deviations, by_program, leading_kinds, reasons
+from waferscreen_model.scoring.explanation import Deviations, by_program, leading_kinds, reasons, rough_deviations
 from waferscreen_model.scoring.results import (
     NO_APPROVALS,
     TOP_TESTS,
@@ -30,10 +30,10 @@ from waferscreen_model.scoring.results import (
     Reconstruction,
     WaferScores,
 )
-from waferscreen_model.wafer import ABSENT, Floats, Mask, Texts, Wafer
+from waferscreen_model.wafer import ABSENT, Floats, Indices, Mask, Texts, Wafer
 
 _TOO_FEW = f"its wafer has fewer than {MIN_WAFER_DIES} usable dies"
-_CACHED_RESULTS = 200_000  # as many as stay in the processor's cache through a dozen passes
+_CACHED_RESULTS = 400_000  # as many as stay in the processor's cache through a dozen passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +145,16 @@ class Model:
             step = max(_CACHED_RESULTS // len(self.tests), 64)
             for some in (dies[start : start + step] for start in range(0, len(dies), step)):
                 out[observation.rows[some]] = Deviations.of(self.detector, observation, some).deviation.T
+        return out
+
+    @one_blas_thread
+    def rough_deviations(self, examined: Examined, tests: Indices) -> Floats:
+        """(dies, `tests`): near enough to `deviations` to choose the dies for it."""
+        out = np.full((len(examined.wafer), len(tests)), np.nan, np.float32)
+        if examined.scored:
+            out[examined.scored.observation.rows] = rough_deviations(
+                self.detector, examined.scored.observation, tests
+            ).T
         return out
 
     def _yield(self, target_yield: float | None) -> float:

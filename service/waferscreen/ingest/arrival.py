@@ -58,6 +58,12 @@ def arrivals(reading: Reading, submission: Piece) -> list[Arrival]:
     ]
 
 
+def in_file_order(arrived: Sequence[Arrival]) -> list[Wafer]:
+    """The rows of each name and sublot in the order in which they were read."""
+    sourced = (pair for one in arrived for pair in zip(one.piece.sources, one.rows, strict=True))
+    return [rows for _, rows in sorted(sourced, key=lambda pair: pair[0].number or 0)]
+
+
 def changes(measurements: Measurements, arrival: Arrival, bases: Sequence[Basis]) -> Iterator[tuple[Basis, Change]]:
     """`bases` are those of `load_bases`."""
     standing = [basis for basis in bases if basis.pieces]

@@ -12,23 +12,26 @@ from pydantic import BaseModel, Field
 
 from waferscreen.access import audit
 from waferscreen.access.callers import Caller
-from waferscreen.ingest.arrival import arrivals
-from waferscreen.ingest.commit import Drafted, Task, commit, draft_all
+from waferscreen.ingest.arrival import Arrival, arrivals, in_file_order
+from waferscreen.ingest.commit import Task, commit, draft_all
 from waferscreen.readers.containers import Upload, inflated
 from waferscreen.readers.options import UPLOAD_LIMITS, ReadOptions
 from waferscreen.readers.reading import Reading, estimate_bytes
 from waferscreen.runtime.admission import release_memory
 from waferscreen.runtime.service import Service
+from waferscreen.runtime.settings import MEGABYTE
 from waferscreen.store.database import Connection
 from waferscreen.store.deletion import lock_files
 from waferscreen.store.files import Files, flush_to_disk
 from waferscreen.store.history import Piece, StoredFile
 from waferscreen.store.measurements import stored_options
-from waferscreen.store.products import Method, current_method
+from waferscreen.store.products import current_method
 from waferscreen.store.rows import find_row, insert_new, insert_row
 from waferscreen.store.tables import submission_files, submissions, withdrawals
 
 _GZIP_MAGIC = b"\x1f\x8b"
+# A larger submission goes into the cache as it arrives. Most are never opened again, so a smaller one does not.
+_SLOW_TO_DECODE_BYTES = 128 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,15 @@ def submit(
     with service.admission.work(needed_bytes), ThreadPoolExecutor(1) as disk:
         # The disk works while the lot is scored; nothing is kept until the lot is known to be sound.
         flushes = disk.map(flush_to_disk, [one.path for one in received])
-        drafts = _read_and_screen(service, submission, method, needed_bytes)
+        arrived = _read(service, submission)
+        release_memory(needed_bytes)
+        drafts = draft_all(service, product, [Task(one.key, "submission", method, one) for one in arrived])
         for one, _ in zip(received, flushes, strict=True):
             service.files.put(one.path, one.file.sha256)
+        if needed_bytes > _SLOW_TO_DECODE_BYTES:  # Storing leaves a core free.
+            disk.submit(service.measurements.keep_decoded, identity, in_file_order(arrived))
         is_new = commit(service, caller, product, drafts, submission.record)
-        del drafts  # They hold the measurements, which must go before the next lot is admitted.
+        del arrived, drafts  # They hold the measurements, which must go before the next lot is admitted.
     return Submitted(submission.id, is_new)
 
 
@@ -114,13 +121,11 @@ class _Submission:
         return True
 
 
-def _read_and_screen(service: Service, submission: _Submission, method: Method, size_bytes: int) -> dict[Task, Drafted]:
+def _read(service: Service, submission: _Submission) -> list[Arrival]:
     files = tuple(one.file for one in submission.received)
     with service.metrics.stage("read"):
         reading = Reading([one.upload for one in submission.received], submission.options)
-        arrived = arrivals(reading, Piece(0, submission.id, (), stored_options(submission.options), files))
-    release_memory(size_bytes)
-    return draft_all(service, submission.product, [Task(one.key, "submission", method, one) for one in arrived])
+        return arrivals(reading, Piece(0, submission.id, (), stored_options(submission.options), files))
 
 
 def _identity(product: str, received: Sequence[Received], options: ReadOptions) -> str:

@@ -17,14 +17,17 @@ from waferscreen.runtime.service import Service
 from waferscreen.store.paging import Paging, cursor_at
 from waferscreen_model.errors import InputError
 from waferscreen_model.parallel import in_parallel
-from waferscreen_model.scoring.model import Model
-from waferscreen_model.wafer import Doubles, Floats, Indices
+from waferscreen_model.scoring.model import Examined, Model
+from waferscreen_model.wafer import Doubles, Floats, Indices, Mask
 
 # One request's work: each wafer is scored again, at a cost that follows its dies times the model's tests.
 # Running the networks on a die costs about as much as some hundreds of results.
 _WAFERS_PER_REQUEST = 50
 _RESULTS_PER_REQUEST = 30_000_000
 _RESULTS_PER_DIE = 500
+
+# The least that is worked out in full on each wafer.
+_CANDIDATES_PER_PLACE, _CANDIDATE_RESULTS = 4, 1_500_000
 
 _CLOSE = 0.5
 _SIGNATURE_TESTS = 16
@@ -91,8 +94,16 @@ class Signature:
         return cls(tests, sigmas[tests], weight[tests] / weight[tests].sum())
 
     def similarity(self, deviations: Floats) -> Doubles:
-        """For (dies, tests). Going farther than the signature earns nothing, so one wild test cannot stand for all."""
-        return np.asarray(np.nan_to_num(deviations[:, self.tests] / self.deviation).clip(-1, 1) @ self.weight)
+        """For (dies, its tests). Going farther than it earns nothing, so one wild test cannot stand for all."""
+        return np.asarray(np.nan_to_num(deviations / self.deviation).clip(-1, 1) @ self.weight)
+
+    def search(self, model: Model, examined: Examined, among: Mask, places: int) -> Doubles:
+        """Each die's similarity. It is 0 for one that a rough look puts far from close, and far from the `places`."""
+        rough = np.where(among, self.similarity(model.rough_deviations(examined, self.tests)), -np.inf)
+        count = max(_CANDIDATES_PER_PLACE * places, _CANDIDATE_RESULTS // len(model.tests), (rough > _CLOSE / 2).sum())
+        wanted = np.zeros_like(among)
+        wanted[np.argsort(-rough, kind="stable")[:count]] = True
+        return self.similarity(model.deviations(examined, wanted & among)[:, self.tests])
 
 
 def similar_dies(service: Service, caller: Caller, wafer_id: int, row: int, search: Search) -> SimilarDies:
@@ -155,10 +166,11 @@ class _Scan:
         with self.service.admission.inspection():
             try:
                 measured = joined_wafer(self.service, state.revision, self.model.manifest.options.after)
-                deviations = self.model.deviations(self.model.examine(measured, state.revision.recipe.recipe.approvals))
+                examined = self.model.examine(measured, state.revision.recipe.recipe.approvals)
             except (InputError, DamagedError):
                 return None
-            similarity = state.revision.by_row(self.signature.similarity(deviations), 0) * state.shipping.ships
+            ships = state.shipping.ships[state.revision.standing]
+            similarity = state.revision.by_row(self.signature.search(self.model, examined, ships, self.limit), 0)
         if wafer.id == self.origin[0]:
             similarity[self.origin[1]] = 0
         rows = np.argsort(-similarity, kind="stable")[: min(self.limit, int((similarity > 0).sum()))]

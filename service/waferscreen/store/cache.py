@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
+import xxhash
 
 from waferscreen.attempts.log import AttemptLog, Source
 from waferscreen.readers.specs import JsonSpec, specs_from_json, specs_to_json
@@ -18,7 +19,7 @@ from waferscreen_model.wafer import DIE_COLUMNS, Setup, Wafer
 
 _ARRAYS = ("values", *(name for name in DIE_COLUMNS if name != "part_id"))
 _AS_THEY_ARE = ("lot_key", "wf_key", "sublot", "marked_retest", "tests", "setup")
-_CHECKSUM_BYTES = 32
+_CHECKSUM_BYTES = 16
 
 
 class _Header(msgspec.Struct):
@@ -47,7 +48,7 @@ class Cache:
                 return _load(stream)
         return None
 
-    def put(self, entries: dict[Any, Sequence[AttemptLog]]) -> None:
+    def put(self, entries: Mapping[Any, Sequence[AttemptLog]]) -> None:
         with suppress(OSError):  # A full disk only makes the next look slower.
             self._folder.mkdir(parents=True, exist_ok=True)
             for key, logs in entries.items():
@@ -83,7 +84,7 @@ class Cache:
 def _checksum(stream: Any, path: Path) -> bytes:
     """Of the name too, so that one entry cannot stand in for another. Leaves the stream at the start of the content."""
     stream.seek(_CHECKSUM_BYTES)
-    digest = hashlib.file_digest(stream, lambda: hashlib.sha256(path.name.encode())).digest()
+    digest = hashlib.file_digest(stream, lambda: xxhash.xxh3_128(path.name.encode())).digest()
     stream.seek(_CHECKSUM_BYTES)
     return digest
 

@@ -1,7 +1,7 @@
 """Gets a stored wafer's attempts back from the files that were submitted."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from itertools import chain, starmap
@@ -43,7 +43,7 @@ def hiding_files_of(product: str) -> Iterator[None]:
 
 
 class Measurements:
-    """Decodes a submission on first need, not on arrival, since most are never opened again."""
+    """A submission that is not in the cache is decoded on first need."""
 
     def __init__(self, files: Files, cache: Path, cache_bytes: int) -> None:
         self._files, self._cache = files, Cache(cache, cache_bytes)
@@ -96,6 +96,14 @@ class Measurements:
             self._cache.put({_key(pieces): [log]})
             self._cache.forget(_key(pieces[:-1]))
 
+    def keep_decoded(self, submission_id: str, wafers: Iterable[Wafer]) -> dict[Any, list[AttemptLog]]:
+        """All of a submission's rows. Those of one name and sublot come in the order of its files."""
+        by_name: dict[Any, list[AttemptLog]] = {}
+        for rows in wafers:
+            by_name.setdefault((submission_id, rows.lot_key, rows.wf_key), []).append(AttemptLog.of(rows))
+        self._cache.put(by_name)
+        return by_name
+
     def _source(self, piece: Piece, source: SourceId) -> list[AttemptLog]:
         key = (piece.submission_id, source.lot_key, source.wf_key)
         if (named := self._cache.get(key)) is None:
@@ -109,15 +117,11 @@ class Measurements:
             )
         return [AttemptLog.of(rows, source.ambiguous) for rows in found]
 
-    def _decode(self, piece: Piece) -> dict[Any, Any]:
+    def _decode(self, piece: Piece) -> dict[Any, list[AttemptLog]]:
         options = replace(ReadOptions(**piece.read_options), good_bins=tuple(piece.read_options["good_bins"]))
-        by_name: dict[Any, Any] = {}
         with ExitStack() as stack:
             uploads = [self._fetch(stack, piece, file) for file in piece.files]
-            for rows in chain.from_iterable(decode(uploads, options)):
-                by_name.setdefault((piece.submission_id, rows.lot_key, rows.wf_key), []).append(AttemptLog.of(rows))
-        self._cache.put(by_name)
-        return by_name
+            return self.keep_decoded(piece.submission_id, chain.from_iterable(decode(uploads, options)))
 
     def _fetch(self, stack: ExitStack, piece: Piece, file: StoredFile) -> Upload:
         try:

@@ -3,7 +3,10 @@ from dataclasses import replace
 import numpy as np
 
 from tests.service.floor import die_path, first, without_results
+from waferscreen.results import similar
 from waferscreen.results.similar import Signature
+from waferscreen_model.scoring.model import Model
+from waferscreen_model.scoring.results import Decision
 
 
 def listed(found):
@@ -50,9 +53,26 @@ def test_nothing_is_listed_from_a_held_wafer_and_a_die_with_no_score_is_refused(
     embedded.call("GET", die_path(first(reply, "fail")) + "/similar", 409)
 
 
+def test_the_rough_look_keeps_the_closest_dies(bundle, fab, monkeypatch):
+    monkeypatch.setattr(similar, "_CANDIDATE_RESULTS", 0)
+    model = Model.load(bundle)
+    examined = model.examine(fab.lot("NEW", 1, defect_rate=0.05, kinds=["recurring", "group", "single"]).wafers[0])
+    decision, deviations = model.decide(examined, 0.99).decision, model.deviations(examined)
+    ships = decision == Decision.PASS
+    for die in np.flatnonzero(decision == Decision.SCREEN):
+        signature = Signature.of(deviations[die], model.manifest.programs)
+        in_full, found = (
+            signature.similarity(deviations[:, signature.tests]) * ships,
+            signature.search(model, examined, ships, 5),
+        )
+        closest = np.argsort(-in_full)[: max(5, (in_full >= 0.5).sum())]
+        np.testing.assert_allclose(found[closest], in_full[closest], atol=1e-4)
+        assert 0 < np.count_nonzero(found) < ships.sum() / 2
+
+
 def test_one_wild_test_does_not_stand_for_a_signature_of_several():
     signature = Signature.of(np.array([4, -4, 4, 0.5, np.nan], np.float32), list("aaabb"))
-    dies = np.array([[3, -3, 3, 9, 9], [40, 0, np.nan, 0, 0], [-4, 4, -4, 0, 0]], np.float32)
+    dies = np.array([[3, -3, 3], [40, 0, np.nan], [-4, 4, -4]], np.float32)
     np.testing.assert_allclose(signature.similarity(dies), [0.75, 1 / 3, -1])
 
 
@@ -62,4 +82,4 @@ def test_a_gross_test_in_a_long_program_outweighs_chance_in_a_program_of_one():
 
 
 def test_a_die_with_nothing_unusual_resembles_none():
-    assert Signature.of(np.zeros(3, np.float32), list("abc")).similarity(np.ones((2, 3), np.float32)).tolist() == [0, 0]
+    assert Signature.of(np.zeros(3, np.float32), list("abc")).similarity(np.ones((2, 0), np.float32)).tolist() == [0, 0]
