@@ -24,7 +24,8 @@ from waferscreen_model.training.size_networks import LARGEST_SHARE
 from waferscreen_model.wafer import Floats, Indices, Mask, Wafer
 
 # With the default's 8 positions, a patch of 8 is a single token.
-SIZES = {f"depth {depth}": {"depth": depth} for depth in (1, 2, 3)} | {f"patch {p}": {"patch": p} for p in (4, 8)}
+SIZES = {f"depth {depth}": {"depth": depth} for depth in (1, 2)} | {f"patch {p}": {"patch": p} for p in (2, 8)}
+SIZES["timesteps 150 and 250"] = {"timesteps": (150, 250)}
 NETWORKS = (*SIZES, "no die embedding", "MLP denoiser")
 
 
@@ -114,7 +115,6 @@ def _network_variants(train: Seen, test: Seen, seed: int) -> Iterator[tuple[str,
             diffusion.denoiser = MlpDenoiser(preset.latent, width=64)
         fit_diffusion(variant, diffusion, data, preset, Hardware(torch.device("cpu")))
         score = DiffusionScore(diffusion, preset.timesteps, noisy=False)
-        score.balance(*map(torch.from_numpy, data))
         own, healthy = (infer(score, seen.framed, seen.places) for seen in (test, train))
         yield variant, test.with_evidence(Kind.DIFFUSION, own, train, healthy, ~learn)
 

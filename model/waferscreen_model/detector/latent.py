@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from waferscreen_model.neighbours import nearest
 from waferscreen_model.wafer import Floats, Mask, Wafer
@@ -51,7 +52,7 @@ def _surroundings(latents: Floats, dies: Wafer, trusted: Mask) -> Floats:
     if len(located) > _NEIGHBOURS:
         neighbours = located[nearest(dies.die_x[located], dies.die_y[located], _NEIGHBOURS)]
         weights = trusted[neighbours].astype(np.float32)
-        around[located] = np.einsum(
-            "dn,dnl->dl", weights / weights.sum(axis=1, keepdims=True).clip(1), latents[neighbours]
-        )
+        weights /= weights.sum(axis=1, keepdims=True).clip(1)
+        parts = (weights.ravel(), neighbours.ravel(), np.arange(0, weights.size + 1, _NEIGHBOURS))
+        around[located] = sparse.csr_array(parts, shape=(len(located), len(latents))) @ latents
     return around

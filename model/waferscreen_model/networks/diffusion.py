@@ -48,34 +48,18 @@ class DiffusionScore(nn.Module):
         self.timesteps: Tensor
         self.noise: Tensor
         self.conditions: Tensor
-        self.usual_errors: Tensor | None
-        self.register_buffer("usual_errors", None)
         self.register_buffer("timesteps", grid)
         self.register_buffer("noise", torch.randn(len(grid), *diffusion.tokenizer.shape).to(grid.device) * noisy)
         self.register_buffer("conditions", torch.stack([diffusion.denoiser.condition(t).detach() for t in grid]))
 
-    def balance(self, latents: Tensor, coordinates: Tensor) -> None:
-        """From now on give the largest error, each timestep's relative to what these healthy dies reach.
-
-        Little noise shows a die that is off a curved population, and much noise one that is far out; a mean would
-        drown the first in the second.
-        """
-        with torch.no_grad():
-            self.usual_errors = self.errors(latents, coordinates).quantile(0.97, dim=1, keepdim=True) + 1e-9
-
     def forward(self, latents: Tensor, coordinates: Tensor) -> Tensor:
-        errors = self.errors(latents, coordinates)
-        return errors.mean(dim=0) if self.usual_errors is None else (errors / self.usual_errors).amax(dim=0)
-
-    def errors(self, latents: Tensor, coordinates: Tensor) -> Tensor:
-        """(timesteps, dies)"""
         tokens = self.diffusion.tokenizer(latents, coordinates)
         errors = []
         for index in range(self.passes):
             noisy = self.diffusion.add_noise(tokens, self.timesteps[index], self.noise[index])
             error = self.noise[index] - self.diffusion.denoiser(noisy, self.conditions[index])
             errors.append(error.square().sum(dim=(1, 2)))
-        return torch.stack(errors)
+        return torch.stack(errors).mean(dim=0)
 
 
 class HealthyDistance(nn.Module):
@@ -106,18 +90,22 @@ class HealthyDistance(nn.Module):
 
 
 class ReverseStep(nn.Module):
-    """Equation 14, from a latent to a latent: the positional encodings are added before and taken off after."""
+    """Equation 14, from a latent to a latent: the positional encodings are added before and taken off after.
 
-    def __init__(self, diffusion: Diffusion, latent: int) -> None:
+    Below the first timestep that the DiT was trained on, its pull at that timestep stands in.
+    """
+
+    def __init__(self, diffusion: Diffusion, latent: int, first_timestep: int) -> None:
         super().__init__()
-        self.diffusion, self.latent = diffusion, latent
+        self.diffusion, self.latent, self.first_timestep = diffusion, latent, first_timestep
 
     def forward(self, latents: Tensor, coordinates: Tensor, timestep: Tensor, noise: Tensor) -> Tensor:
         diffusion, index = self.diffusion, timestep.long()
         now, before = diffusion.alpha_bar[index], diffusion.alpha_bar[index - 1]
         beta = 1 - now / before
         tokens = diffusion.tokenizer(latents, coordinates)
-        predicted = diffusion.denoiser(tokens, diffusion.denoiser.condition(timestep))
-        mean = (tokens - beta / (1 - now).sqrt() * predicted) / (1 - beta).sqrt()
+        known = timestep.clamp(min=self.first_timestep)
+        predicted = diffusion.denoiser(tokens, diffusion.denoiser.condition(known))
+        mean = (tokens - beta / (1 - diffusion.alpha_bar[known.long()]).sqrt() * predicted) / (1 - beta).sqrt()
         flat: Tensor = (mean - diffusion.tokenizer.offsets(coordinates)).flatten(1)[:, : self.latent]
         return flat + (beta * (1 - before) / (1 - now)).sqrt() * noise

@@ -32,7 +32,6 @@ from waferscreen_model.training.size_networks import fit_size_networks
 from waferscreen_model.wafer import Doubles, Floats, Mask, Wafer
 
 _MAX_MISSING_SHARE = 0.9
-_BALANCING_DIES = 4000
 _REFERENCE_DIES, _MIN_REFERENCE_WAFERS = 2000, 4
 
 
@@ -79,10 +78,9 @@ def _fit_shape_networks(
     if embedding := diffusion.tokenizer.die_embedding:
         embedding.subdue(torch.from_numpy(places))
     second = fit_diffusion("denoiser", diffusion, [framed[learn], places[learn]], preset, hardware)
-    score, stride = DiffusionScore(diffusion, preset.timesteps, noisy=False), -(-int(learn.sum()) // _BALANCING_DIES)
-    score.balance(*(torch.tensor(array[learn][::stride], device=hardware.device) for array in (framed, places)))
-    losses = {"autoencoder": first, "denoiser": second}
-    return shape_graphs(autoencoder, score, inputs, framed, places), frame, framed, infer(score, framed, places), losses
+    score, losses = DiffusionScore(diffusion, preset.timesteps, noisy=False), {"autoencoder": first, "denoiser": second}
+    graphs = shape_graphs(autoencoder, score, inputs, framed, places, preset)
+    return graphs, frame, framed, infer(score, framed, places), losses
 
 
 def _as_if_held_out(evidence: Floats, held_out: Mask) -> Floats:

@@ -43,7 +43,7 @@ def fit_paper(data: Dataset, groups: Groups, folds: Folds, preset: Preset, hardw
     evidence = {kind: values[~learn] for kind, values in crossed.evidence.items() if kind != Kind.RUN_SHIFT}
     evidence[Kind.DIFFUSION] = infer(score, latents[~learn], places[~learn])
     files, scores = (
-        export(shape_graphs(autoencoder, score, inputs, latents, places)),
+        export(shape_graphs(autoencoder, score, inputs, latents, places, preset)),
         evidence[Kind.DIFFUSION].astype(float),
     )
     combiner = ScoreCombiner({kind: Ranking.fit(values) for kind, values in evidence.items()}, {Kind.DIFFUSION: 1.0})

@@ -62,17 +62,18 @@ DEFAULT = Preset(
     hidden=64,
     latent=32,
     channels=4,
-    patch=2,
+    patch=4,
     width=32,
-    depth=2,
+    depth=1,
     heads=2,
     die_features=8,
     die_hidden=16,
     autoencoder=Schedule(batch_dies=128, learning_rate=3e-3, steps=800, anneal=True),
-    denoiser=Schedule(batch_dies=128, learning_rate=5e-3, steps=1000, anneal=True),
-    trained_timesteps=(1, 550),
-    timesteps=(200, 450),
-    scoring_batch_dies=256,
+    denoiser=Schedule(batch_dies=128, learning_rate=5e-3, steps=1000, anneal=True, weight_decay=0.4),
+    # Trained on all timesteps, a DiT needs twice the tokens, layers and passes to find as many off-manifold dies.
+    trained_timesteps=(150, 250),
+    timesteps=(200,),
+    scoring_batch_dies=1024,
 )
 
 PRESETS = {preset.name: preset for preset in (DEFAULT, PAPER)}

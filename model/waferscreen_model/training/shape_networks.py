@@ -39,7 +39,7 @@ def fit_diffusion(
 
 
 def shape_graphs(
-    autoencoder: Autoencoder, score: DiffusionScore, inputs: Floats, framed: Floats, places: Floats
+    autoencoder: Autoencoder, score: DiffusionScore, inputs: Floats, framed: Floats, places: Floats, preset: Preset
 ) -> dict[str, Network]:
     """`framed` is the latents of `inputs` as the DiT takes them."""
     inputs, framed, places = inputs[:_EXAMPLE_DIES].copy(), framed[:_EXAMPLE_DIES], places[:_EXAMPLE_DIES]
@@ -49,5 +49,5 @@ def shape_graphs(
         "encoder": Network(ByTest(autoencoder.encoder), {"results": inputs.T}),
         "decoder": Network(autoencoder.decoder, {"latents": framed}),
         "dit": Network(score, on_wafer),
-        "reverse": Network(ReverseStep(score.diffusion, framed.shape[1]), on_wafer | step),
+        "reverse": Network(ReverseStep(score.diffusion, preset.latent, preset.trained_timesteps[0]), on_wafer | step),
     }

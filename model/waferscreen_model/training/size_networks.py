@@ -18,11 +18,11 @@ from waferscreen_model.wafer import Floats, Mask
 LARGEST_SHARE = 0.05
 """The training dies that are left out as the largest: among them are the defects that nobody could label."""
 
-_LATENT = 16
+_LATENT, _PATCH = 16, 2
 # Here the noise is as large as a size of 1, so that the DiT knows healthy dies broadly and not one by one.
 _TIMESTEP = 500
 _TIMESTEP_REACH = 100
-_SHARE_OF_STEPS = 0.5
+_SHARE_OF_STEPS, _WEIGHT_DECAY = 0.5, 5e-4
 _EXAMPLE_DIES = 64
 
 
@@ -39,9 +39,13 @@ def fit_size_networks(sized: Sized, learn: Mask, preset: Preset, hardware: Hardw
     healthy = learn & (sized.energy <= np.quantile(sized.energy[learn], 1 - LARGEST_SHARE))
     encoder = _linear_encoder(sized.softened[:, healthy])
     latents, energy = infer(encoder, sized.softened.T), sized.energy
-    schedule = replace(preset.denoiser, steps=round(_SHARE_OF_STEPS * preset.denoiser.steps))
+    schedule = replace(
+        preset.denoiser, steps=round(_SHARE_OF_STEPS * preset.denoiser.steps), weight_decay=_WEIGHT_DECAY
+    )
     timesteps = (_TIMESTEP - _TIMESTEP_REACH, _TIMESTEP + _TIMESTEP_REACH)
-    small = replace(preset, latent=_LATENT, depth=1, die_features=0, denoiser=schedule, trained_timesteps=timesteps)
+    small = replace(
+        preset, latent=_LATENT, patch=_PATCH, die_features=0, denoiser=schedule, trained_timesteps=timesteps
+    )
     diffusion = build_diffusion(small)
     losses = fit_diffusion("size denoiser", diffusion, [latents[healthy]], small, hardware)
     distance = HealthyDistance(diffusion, _TIMESTEP, torch.tensor(latents[healthy], device=hardware.device))
