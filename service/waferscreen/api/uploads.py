@@ -58,24 +58,29 @@ async def with_files(request: Request, max_bytes: int, name: str, work: Callable
 
 async def _copy(request: Request, write: Callable[[bytes], None]) -> None:
     """One batch is hashed and written while the next arrives."""
+
+    def write_all(batch: list[bytes]) -> None:
+        for chunk in batch:
+            write(chunk)
+
     writing: asyncio.Future[None] = asyncio.ensure_future(asyncio.sleep(0))
     try:
         async for batch in _batches(request):
             await writing
-            writing = asyncio.ensure_future(run_in_threadpool(write, batch))
+            writing = asyncio.ensure_future(run_in_threadpool(write_all, batch))
     finally:
         await writing
 
 
-async def _batches(request: Request) -> AsyncIterator[bytes]:
+async def _batches(request: Request) -> AsyncIterator[list[bytes]]:
     chunks, size_bytes = [], 0
     async for chunk in request.stream():
         chunks.append(chunk)
         size_bytes += len(chunk)
         if size_bytes >= _BATCH_BYTES:
-            yield b"".join(chunks)
+            yield chunks
             chunks, size_bytes = [], 0
-    yield b"".join(chunks)
+    yield chunks
 
 
 class _Spool:

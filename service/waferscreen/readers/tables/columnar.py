@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -104,10 +104,11 @@ def _open_parquet(path: Path) -> tuple[Sheet, int]:
     def fetch(positions: Sequence[int]) -> list[pa.ChunkedArray]:
         # Text stays encoded: one long value repeated down a column is small in the file and must stay small.
         texts = [leaf_of[names[at]] for at in positions if is_text(types[at])]
-        with pq.ParquetFile(
-            path, metadata=metadata, read_dictionary=texts, pre_buffer=False, page_checksum_verification=True
-        ) as file:
-            table = file.reader.read_all([leaf_of[names[at]] for at in positions], use_threads=False)
+        with closing(pq.ParquetReader()) as reader:  # ParquetFile would index all the columns for each fetch
+            reader.open(
+                path, metadata=metadata, read_dictionary=texts, pre_buffer=False, page_checksum_verification=True
+            )
+            table = reader.read_all([leaf_of[names[at]] for at in positions], use_threads=False)
         return _checked(table, metadata.num_rows)
 
     stored_bytes = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))

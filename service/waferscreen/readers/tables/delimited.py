@@ -178,10 +178,12 @@ def _likely_types(
 def _is_regular(table: pa.Table) -> bool:
     """Whether no row can be blank, and no cell spans lines, as one that an unclosed quote began would."""
     texts = [table.column(at) for at, kind in enumerate(table.schema.types) if kind == pa.string()]
-    if any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in texts):
+    # The bytes of all cells together are searched far faster than each cell is.
+    cells = (chunk.buffers()[2].to_pybytes() for column in texts for chunk in column.chunks)
+    if any(b"\n" in together or b"\r" in together for together in cells):
         return False
-    return any(pc.all(pc.match_substring_regex(column, r"\S")).as_py() for column in texts) or any(
-        column.null_count == 0 and column.type != pa.string() for column in table.itercolumns()
+    return any(column.null_count == 0 and column.type != pa.string() for column in table.itercolumns()) or any(
+        pc.all(pc.match_substring_regex(column, r"\S")).as_py() for column in texts
     )
 
 
