@@ -1,7 +1,10 @@
 """The one way in which loops are compiled."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import TypeVar, cast
 
 import numba
@@ -27,11 +30,19 @@ def vector_kernel(function: _Function) -> _Function:
 
 
 def _compiled(function: _Function, fastmath: set[str] | bool) -> _Function:
+    function.__qualname__ += f"_{_kernel_sources()}"  # the cache's files are named after it
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath)(function)
     if not numba.config.DISABLE_JIT:
         with suppress(RuntimeError):  # With no folder to write to, each start compiles anew.
             compiled.enable_caching()
     return cast(_Function, compiled)
+
+
+@cache
+def _kernel_sources() -> str:
+    """A checksum. Numba looks only at a kernel's own file, and after an upgrade would run old copies of its callees."""
+    sources = map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))
+    return f"{zlib.crc32(b''.join(source for source in sources if b'kernel' in source)):08x}"
 
 
 @kernel
