@@ -6,7 +6,8 @@ from benchmarks.records import Records, markdown, options
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.cuda import cuda
 from benchmarks.speed.files import formats, narrow_csv
-from benchmarks.speed.interfaces import evaluation, python_interface, start_up
+from benchmarks.speed.flow import flow
+from benchmarks.speed.interfaces import python_interface, start_up
 from benchmarks.speed.queries import queries
 from benchmarks.speed.scoring import against_paper, against_peers, paper_served, training
 from benchmarks.speed.serving import growth, large_lot, narrow_lot, small_lot
@@ -14,7 +15,7 @@ from benchmarks.speed.serving import growth, large_lot, narrow_lot, small_lot
 PARTS = (
     *(training, against_paper, against_peers, paper_served),
     *(large_lot, narrow_lot, small_lot, growth),
-    *(start_up, python_interface, evaluation, formats, narrow_csv, queries, cuda),
+    *(start_up, python_interface, flow, formats, narrow_csv, queries, cuda),
 )
 
 

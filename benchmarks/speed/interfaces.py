@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -44,13 +43,4 @@ def python_interface(bench: Bench) -> list[dict]:
             ours = seconds(partial(model.screen, dies), 5)
         theirs = seconds(partial(_inside_the_command, model.scorer, bench.lot(size)), 5)
         rows.append(row(f"Screen a DataFrame of {size}", ours, "inside `score`", theirs))
-    return rows
-
-
-def evaluation(bench: Bench) -> list[dict]:
-    rows = []
-    for size in (replace(SMALL, wafers=5), MEDIUM):
-        inputs = (bench.parquet(size), "--model", bench.model(size), "--out", bench.work / "evaluation.html")
-        run = command("evaluate", *inputs, "--plant")
-        rows.append(row(f"`evaluate --plant`, {size}", run.seconds, peak_mib=run.peak_mib))
     return rows

@@ -48,20 +48,22 @@ _FETCHES = {
 
 
 @contextmanager
-def fresh_service(model: Path) -> Iterator[RunningService]:
+def fresh_service(*models: Path) -> Iterator[RunningService]:
     with (
         Postgres() as postgres,
         tempfile.TemporaryDirectory() as folder,
-        RunningService(folder, postgres.new_database(), [model]) as service,
+        RunningService(folder, postgres.new_database(), models) as service,
     ):
         yield service
 
 
-def post(service: RunningService, path: Path, accept: str = "application/json") -> httpx.Response:
+def post(
+    service: RunningService, path: Path, accept: str = "application/json", product: str = "demo"
+) -> httpx.Response:
     with path.open("rb") as stream:
         blocks = iter(partial(stream.read, 2**20), b"")
         headers = {"Content-Length": str(path.stat().st_size), "Accept": accept}
-        return service.client.post("/v1/products/demo/lots", content=blocks, headers=headers).raise_for_status()
+        return service.client.post(f"/v1/products/{product}/lots", content=blocks, headers=headers).raise_for_status()
 
 
 def large_lot(bench: Bench) -> list[dict]:

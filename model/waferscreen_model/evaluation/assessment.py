@@ -12,7 +12,6 @@ from waferscreen_model.detector.calibration import dies_needed
 from waferscreen_model.errors import InputError
 from waferscreen_model.evaluation.cost import Costs, Stakes
 from waferscreen_model.evaluation.metrics import Estimate, ranking_estimates, screened_at, share
-from waferscreen_model.evaluation.stand_ins import against_stand_ins
 from waferscreen_model.evaluation.trials import SCREENS, Trial, against_failures, against_planted
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.wafer import Wafer
@@ -83,6 +82,8 @@ def _run(model: Model, wafers: Sequence[Wafer], options: EvaluationOptions) -> t
     if options.failures is None:
         if options.plant:
             return "planted", against_planted(model, wafers, options.seed)
+        from waferscreen_model.evaluation.stand_ins import against_stand_ins  # it trains, and torch is slow to load
+
         return "stand-ins", against_stand_ins(model, wafers, options.seed, options.progress)
     if options.plant:
         raise InputError("Give confirmed failures or have defects planted, but not both.")

@@ -48,10 +48,9 @@ def ranking_estimates(scores: Doubles, defective: Mask, target_yield: float, see
     drawn = min(len(healthy), _RESAMPLED_HEALTHY)
     labels = np.arange(drawn + len(bad)) >= drawn
     weights = np.where(labels, 1, len(healthy) / drawn)
-    draws = [
-        ranking_figures(np.r_[rng.choice(healthy, drawn), rng.choice(bad, len(bad))], labels, target_yield, weights)
-        for _ in range(_RESAMPLES)
-    ]
+    # Sorted here, since scikit-learn's stable sort is slow on scores in no order.
+    resamples = (np.r_[np.sort(rng.choice(healthy, drawn)), rng.choice(bad, len(bad))] for _ in range(_RESAMPLES))
+    draws = [ranking_figures(resample, labels, target_yield, weights) for resample in resamples]
     estimates = {
         name: Estimate(value, *np.quantile([draw[name] for draw in draws], (0.025, 0.975)).tolist())
         for name, value in ranking_figures(scores, defective, target_yield).items()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from waferscreen_model.quantiles import row_quantiles
 from waferscreen_model.wafer import Mask, Texts, Wafer
 
 KINDS = ("single", "run", "swap")
@@ -19,10 +20,9 @@ def plant(wafer: Wafer, eligible: Mask, rate: float, rng: np.random.Generator) -
     values, kinds, rows = wafer.values.copy(order="F"), np.full(len(wafer), "", object), np.flatnonzero(eligible)
     if len(rows) < 2:
         return wafer, kinds
-    measured = np.flatnonzero(~np.isnan(values[rows]).all(axis=0))
-    low, middle, high = np.nanquantile(values[np.ix_(rows, measured)], (0.25, 0.5, 0.75), axis=0)
-    varying = high > low
-    tests, middle, sigma = measured[varying], middle[varying], (high - low)[varying] / 1.349
+    low, middle, high = row_quantiles(values.T.take(rows, axis=1), 0.25, 0.5, 0.75).astype(np.float64)
+    tests = np.flatnonzero(high > low)
+    middle, sigma = middle[tests], (high - low)[tests] / 1.349
     for number, row in enumerate(rng.choice(rows, round(rate * len(rows)), replace=False)):
         own = np.flatnonzero(~np.isnan(values[row, tests]))
         if not len(own):

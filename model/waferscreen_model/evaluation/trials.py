@@ -37,7 +37,11 @@ class Trial:
     @classmethod
     def of(cls, model: Model, wafer: Wafer, kinds: Texts, counted: Mask | bool = True) -> Self:
         aligned = model.align(wafer).wafer
-        scores = np.array([model.score(aligned).score, dynamic_pat_scores(aligned), nnr_scores(aligned)])
+        return cls.scored(model, aligned, model.score(aligned).score, kinds, counted)
+
+    @classmethod
+    def scored(cls, model: Model, aligned: Wafer, score: Doubles, kinds: Texts, counted: Mask | bool = True) -> Self:
+        scores = np.array([score, dynamic_pat_scores(aligned), nnr_scores(aligned)])
         scored = counted & ~np.isnan(scores[0])
         unscored_defects = np.count_nonzero(kinds[counted & ~scored] != "")
         return cls(scores[:, scored], scores[0, scored] > model.threshold(), kinds[scored], int(unscored_defects))
@@ -81,9 +85,10 @@ def against_planted(model: Model, wafers: Sequence[Wafer], seed: int) -> Trial:
 
     def rounds(index: int) -> Trial:
         wafer, rng = model.align(wafers[index]).wafer, np.random.default_rng((seed, index))
-        eligible = ~np.isnan(model.score(wafer).score)
+        score = model.score(wafer).score
+        eligible = ~np.isnan(score)
         rate = max(_PLANTED_RATE, 3 / max(eligible.sum(), 30))
-        trials = [Trial.of(model, wafer, np.full(len(wafer), "", object))]
+        trials = [Trial.scored(model, wafer, score, np.full(len(wafer), "", object))]
         for _ in range(min(int(np.ceil(_MIN_PLANTED / (rate * len(wafer) * len(wafers)))), _MAX_ROUNDS)):
             planted, kinds = plant(wafer, eligible, rate, rng)
             trials.append(Trial.of(model, planted, kinds, counted=kinds != ""))

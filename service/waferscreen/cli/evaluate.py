@@ -63,7 +63,8 @@ def evaluate(
     options = EvaluationOptions(confirmed, plant, tuple(yields or ()), stakes, seed, progress=True)
     loaded = Model.load(model)
     reading = read_options(column, good_bin, unique_part_ids, decimal, id_pattern)
-    assessment = assess(loaded, read_joined(files, by_product(after, "--after"), reading, loaded), options)
+    with train_extra():
+        assessment = assess(loaded, read_joined(files, by_product(after, "--after"), reading, loaded), options)
     with replacing(out) as stream:
         stream.write(evaluation_report(assessment))
     _print(assessment)

@@ -95,7 +95,8 @@ def evaluate(
     earlier.check(model.scorer)
     wafers = earlier.joined(Source.of(dies, options).latest(), model.manifest.options.after, strictly=True)
     chosen = EvaluationOptions(_listed(failures, options), plant, tuple(yields), stakes, seed, progress=True)
-    found = assess(model.scorer, wafers, chosen)
+    with train_extra():
+        found = assess(model.scorer, wafers, chosen)
     if report:
         with replacing(Path(report).expanduser()) as stream:
             stream.write(evaluation_report(found))
