@@ -20,6 +20,7 @@ def kernel(function: _Function) -> _Function:
     """Compile to machine code that is cached on disk and runs without the GIL, so wafers can share the cores.
 
     Write plain loops: a slice assignment or an array expression adds up to three seconds to the first start.
+    And index the rows of a matrix: those of `for row in matrix` get no SIMD.
     """
     return _compiled(function, fastmath=False)
 

@@ -77,6 +77,7 @@ def _digest(wafer: Wafer, sample_dies: int, rng: np.random.Generator) -> _Digest
     spread, resolution = by_site.spread, steps_on_wafer(wafer.values[shuffled[:DIES_LOOKED_AT]])
     step = np.nan_to_num(resolution.astype(np.float64))
     sample, sigma, table = shuffled[:sample_dies], spread.sigma(step)[-1], transposed(wafer.values.T, rows)
+    offsets = SiteOffsets.of(wafer, rows, table)
     by_site.centre(table, wafer.site[rows])
     return _Digest(
         wafer.lot_key,
@@ -88,7 +89,7 @@ def _digest(wafer: Wafer, sample_dies: int, rng: np.random.Generator) -> _Digest
         wafer.values[sample],
         wafer.site[sample],
         count_far(table, far_limit(sigma, step)),
-        SiteOffsets.of(wafer, rows),
+        offsets,
     )
 
 

@@ -68,11 +68,12 @@ def apply_rules(wafer: Wafer, baseline: Baseline, strictness: Strictness) -> Fin
     mapped = rows[wafer.located[rows]]
     step, middle = baseline.resolution, own.spread.middle[-1]
     stuck = find_stuck(table, own.spread, baseline.drift.sigma, step)
+    offsets = SiteOffsets.of(wafer, rows, table)
     own.centre(table, site)
     sigma = baseline.drift.sigma_at(own.spread.median[-1])
     regions = baseline.regions.moved(wafer, rows, table, sigma, step)
     own_sigma = own.spread.sigma(step)[-1]  # within a site, so a site that moved does not widen it
-    sites = baseline.sites.moved(SiteOffsets.of(wafer, rows), narrowed(sigma, own_sigma), step)
+    sites = baseline.sites.moved(offsets, narrowed(sigma, own_sigma), step)
     worst[Rule.NNR][mapped] = nnr_worst_tests(
         table[: len(mapped)], wafer.die_x[mapped], wafer.die_y[mapped], step, strictness.sigmas(Rule.NNR)
     )

@@ -99,10 +99,12 @@ def count_far(table: Floats, limit: Floats) -> Ints:
     """(2, tests): the rows above the limit, and those below its negative."""
     counts = np.zeros((2, table.shape[1]), np.int32)
     above, below = counts[0], counts[1]
-    for results in table:
+    for die in range(len(table)):
+        results = table[die]
         for test in range(len(results)):
-            above[test] += results[test] > limit[test]
-            below[test] += results[test] < -limit[test]
+            above[test] += np.int32(results[test] > limit[test])
+        for test in range(len(results)):
+            below[test] += np.int32(results[test] < -limit[test])
     return counts
 
 

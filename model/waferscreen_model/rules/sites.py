@@ -8,7 +8,7 @@ import numpy as np
 
 from waferscreen_model.quantiles import row_medians
 from waferscreen_model.rules.maverick import beyond_chance
-from waferscreen_model.wafer import ABSENT, Doubles, Indices, Ints, Wafer
+from waferscreen_model.wafer import ABSENT, Doubles, Floats, Indices, Ints, Wafer
 
 _MIN_DIES, _MEDIAN_DIES = 12, 41
 _MOST_SITES = 256
@@ -41,16 +41,16 @@ class SiteOffsets:
     """(sites, tests): each site's median less the median of the other sites', in the test's unit."""
 
     @classmethod
-    def of(cls, wafer: Wafer, rows: Indices) -> Self:
-        """`rows` are in an order that does not depend on the input's, unless the dies have no coordinates."""
+    def of(cls, wafer: Wafer, rows: Indices, table: Floats) -> Self:
+        """`table` has the results of `rows`. Their order does not depend on the input's, if they have coordinates."""
         sites, counts = np.unique(wafer.site[rows], return_counts=True)
         sites = sites[(counts >= _MIN_DIES) & (sites != ABSENT)]
         if not 1 < len(sites) <= _MOST_SITES:
             return cls(sites[:0], np.empty((0, len(wafer.tests))))
-        own = [rows[wafer.site[rows] == site] for site in sites]
+        own = [np.flatnonzero(wafer.site[rows] == site) for site in sites]
         if wafer.located.all():
             own = [dies[:: -(-len(dies) // _MEDIAN_DIES)] for dies in own]
-        medians = np.column_stack([row_medians(wafer.values.T.take(dies, axis=1)) for dies in own]).clip(-1e37, 1e37)
+        medians = np.column_stack([row_medians(np.ascontiguousarray(table[dies].T)) for dies in own]).clip(-1e37, 1e37)
         # Of many sites, one hardly moves the median of all.
         others = [row_medians(np.delete(medians, at, axis=1)) for at in range(len(sites))] if len(sites) <= 8 else []
         return cls(sites, (medians.T - np.array(others or [row_medians(medians)])).astype(np.float64))

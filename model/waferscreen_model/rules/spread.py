@@ -1,5 +1,6 @@
 """Robust statistics of each test, over a wafer or over each of its sites."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +53,7 @@ def good_rows(wafer: Wafer) -> Indices:
 
 
 def spread_of(values: Floats) -> Spread:
-    return Spread(*_statistics(values, np.arange(len(values))))
+    return Spread(*_statistics(values, [np.arange(len(values))])[0])
 
 
 def spread_by_site(values: Floats, site: Ints, rows: Indices, min_dies: int = MIN_SITE_DIES) -> SiteSpread:
@@ -61,10 +62,10 @@ def spread_by_site(values: Floats, site: Ints, rows: Indices, min_dies: int = MI
     sites, starts, counts = np.unique(site[grouped], return_index=True, return_counts=True)
     enough = counts >= min_dies
     own, ends = sites[enough], starts + counts
-    parts = [_statistics(values, grouped[start:end]) for start, end in zip(starts[enough], ends[enough], strict=True)]
+    parts = _statistics(values, [grouped[start:end] for start, end in zip(starts[enough], ends[enough], strict=True)])
     # Sorting is most of the rules' time, so the whole wafer is sorted only if some test of some site needs it.
     complete = 0 < len(own) == len(sites) and all(part[0].min(initial=MIN_RESULTS) >= MIN_RESULTS for part in parts)
-    whole = _pooled(np.array(parts)) if complete else _statistics(values, rows)
+    whole = _pooled(np.array(parts)) if complete else _statistics(values, [rows])[0]
     parts = [np.where(part[0] >= MIN_RESULTS, part, whole) for part in parts]
     return SiteSpread(own, Spread(*np.stack([*parts, whole], axis=1)))
 
@@ -81,15 +82,17 @@ def _pooled(parts: Doubles) -> Doubles:
     return pooled
 
 
-def _statistics(values: Floats, rows: Indices) -> Doubles:
-    out = np.full((4, values.shape[1]), np.nan)
-    columns, buffer = np.ascontiguousarray(values.T), np.empty((_TESTS_IN_CACHE, len(rows)), np.float32)
+def _statistics(values: Floats, groups: Sequence[Indices]) -> list[Doubles]:
+    """For each group of rows. All groups take their turn at some tests while those are in the cache."""
+    columns, outs = np.ascontiguousarray(values.T), [np.full((4, values.shape[1]), np.nan) for _ in groups]
     for start in range(0, len(columns), _TESTS_IN_CACHE):
-        block = buffer[: len(columns) - start]
-        _gather(columns[start : start + _TESTS_IN_CACHE], rows, block)
-        block.sort(axis=1)
-        _read_sorted(block, out, start)
-    return out
+        some = columns[start : start + _TESTS_IN_CACHE]
+        for rows, out in zip(groups, outs, strict=True):
+            block = np.empty((len(some), len(rows)), np.float32)
+            _gather(some, rows, block)
+            block.sort(axis=1)
+            _read_sorted(block, out, start)
+    return outs
 
 
 @kernel

@@ -100,7 +100,8 @@ def _presence(results: Floats, dies: Mask) -> Ints:
 def digests(results: Floats) -> NDArray[np.uint32]:
     """A hash of each die's results."""
     hashes = np.zeros(results.shape[1], np.uint32)
-    for row in results:
+    for test in range(len(results)):
+        row = results[test]
         for die in range(len(row)):
             bits = result_bits(row[die])
             hashes[die] = (hashes[die] ^ bits ^ (bits >> np.uint32(13))) * np.uint32(16777619)

@@ -67,7 +67,8 @@ def _codes(texts: Texts) -> Ints:
 def _sums(results: Floats) -> NDArray[np.uint32]:
     """The database keeps these, so they must never change."""
     sums = np.zeros(results.shape[1], np.uint32)
-    for row in results:
+    for test in range(len(results)):
+        row = results[test]
         for die in range(len(row)):
             mixed = np.uint32(result_bits(row[die]) * np.uint32(0x9E3779B1))
             sums[die] += mixed ^ (mixed >> np.uint32(15))

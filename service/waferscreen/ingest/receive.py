@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -28,6 +30,7 @@ from waferscreen.store.measurements import stored_options
 from waferscreen.store.products import current_method
 from waferscreen.store.rows import find_row, insert_new, insert_row
 from waferscreen.store.tables import submission_files, submissions, withdrawals
+from waferscreen_model.wafer import Wafer
 
 _GZIP_MAGIC = b"\x1f\x8b"
 # A larger submission goes into the cache as it arrives. Most are never opened again, so a smaller one does not.
@@ -83,18 +86,21 @@ def submit(
     if is_repeat:
         return Submitted(identity, is_new=False)
     submission = _Submission(identity, product, received, options, caller, service.files)
-    with service.admission.work(needed_bytes), ThreadPoolExecutor(1) as disk:
+    with ExitStack() as admitted, ThreadPoolExecutor(1) as disk:
+        admitted.enter_context(service.admission.work(needed_bytes))
         # The disk works while the lot is scored; nothing is kept until the lot is known to be sound.
         flushes = disk.map(flush_to_disk, [one.path for one in received])
         arrived = _read(service, submission)
         release_memory(needed_bytes)
         drafts = draft_all(service, product, [Task(one.key, "submission", method, one) for one in arrived])
+        release_memory(needed_bytes)
         for one, _ in zip(received, flushes, strict=True):
             service.files.put(one.path, one.file.sha256)
-        if needed_bytes > _SLOW_TO_DECODE_BYTES:  # Storing leaves a core free.
-            disk.submit(service.measurements.keep_decoded, identity, in_file_order(arrived))
         is_new = commit(service, caller, product, drafts, submission.record)
+        to_cache = in_file_order(arrived) if needed_bytes > _SLOW_TO_DECODE_BYTES else []
         del arrived, drafts  # They hold the measurements, which must go before the next lot is admitted.
+        if to_cache:
+            threading.Thread(target=_cache, args=(service, identity, to_cache, admitted.pop_all())).start()
     return Submitted(submission.id, is_new)
 
 
@@ -126,6 +132,13 @@ def _read(service: Service, submission: _Submission) -> list[Arrival]:
     with service.metrics.stage("read"):
         reading = Reading([one.upload for one in submission.received], submission.options)
         return arrivals(reading, Piece(0, submission.id, (), stored_options(submission.options), files))
+
+
+def _cache(service: Service, submission_id: str, wafers: list[Wafer], admitted: ExitStack) -> None:
+    """The reply does not wait for this, but the lot stays `admitted` as long as it is in memory."""
+    with admitted:
+        service.measurements.keep_decoded(submission_id, wafers)
+        wafers.clear()
 
 
 def _identity(product: str, received: Sequence[Received], options: ReadOptions) -> str:

@@ -13,7 +13,6 @@ from waferscreen.errors import BusyError
 from waferscreen.runtime.settings import MEGABYTE, Settings
 from waferscreen_model.errors import LimitError
 
-_M_ARENA_MAX = -8
 _MAX_INSPECTIONS = 2
 _WORTH_RELEASING_BYTES = 128 * MEGABYTE
 
@@ -70,12 +69,6 @@ class Admission:
                 raise _busy()
             self.in_work += 1
             self._free_bytes -= size_bytes
-
-
-def share_heaps() -> None:
-    """glibc gives threads heaps of their own, up to eight a core, and each would grow to hold the largest wafer."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def release_memory(used_bytes: int) -> None:

@@ -11,7 +11,6 @@ import uvicorn
 from waferscreen.access.callers import local_caller
 from waferscreen.access.keys import create_first_key
 from waferscreen.products.models import activate, list_activations, upload_model
-from waferscreen.runtime.admission import share_heaps
 from waferscreen.runtime.logs import configure_logging
 from waferscreen.runtime.service import Service, open_service
 from waferscreen.runtime.settings import Settings
@@ -23,7 +22,6 @@ from waferscreen_model.errors import InputError
 def run_server(settings: Settings, model_folders: Sequence[Path], host: str, port: int) -> None:
     """Port 0 takes a free one. The address goes to standard output, and the log to standard error."""
     configure_logging(settings.log_level)
-    share_heaps()
     with bind(host, port) as listener, open_service(settings) as service:
         config = _configure(service)
         for folder in model_folders:

@@ -48,7 +48,7 @@ class Measurements:
     def __init__(self, files: Files, cache: Path, cache_bytes: int) -> None:
         self._files, self._cache = files, Cache(cache, cache_bytes)
         # A submission is decoded whole, so only one may be in memory.
-        self._decoding = threading.Lock()
+        self._decoding = threading.RLock()
 
     def merged(self, revision: Revision) -> Wafer:
         """The dies in the revision's `standing` rows, each by its last attempt."""
@@ -101,7 +101,8 @@ class Measurements:
         by_name: dict[Any, list[AttemptLog]] = {}
         for rows in wafers:
             by_name.setdefault((submission_id, rows.lot_key, rows.wf_key), []).append(AttemptLog.of(rows))
-        self._cache.put(by_name)
+        with self._decoding:  # Whoever needs one of them meanwhile waits, and does not decode it too.
+            self._cache.put(by_name)
         return by_name
 
     def _source(self, piece: Piece, source: SourceId) -> list[AttemptLog]:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tests.servers.processes import wait_until
 from tests.service.floor import LOTS, as_file, die_path, first, packaged
 from tests.service.readers.stdf_files import varied
 from tests.service.readers.table_files import assert_same
@@ -45,6 +46,7 @@ def test_a_large_submission_is_cached_on_arrival_just_as_its_files_decode(embedd
     unnamed = [packaged(replace(wafer, lot_key="")) for wafer in wafers[:2]]
     files = [("file", as_file(some)) for some in ([halves[0], wafers[1]], unnamed[:1], halves[1:], unnamed[1:])]
     reply, folder = embedded.post(LOTS, 201, files=files), embedded.service.settings.data_dir / "cache"
+    wait_until(lambda: not embedded.service.admission.in_work, "the lot's memory")
     on_arrival = {path.name: path.read_bytes() for path in folder.iterdir()}
 
     for path in folder.iterdir():
