@@ -4,11 +4,11 @@ import torch
 
 from waferscreen_model.bundle.runtime import onnx_graph
 from waferscreen_model.networks.autoencoder import Autoencoder
-from waferscreen_model.networks.diffusion import cosine_schedule
+from waferscreen_model.networks.diffusion import ReverseStep, cosine_schedule
 from waferscreen_model.training.known_failures.classifier import CLASSIFIERS, margins
 from waferscreen_model.training.known_failures.export import export_classifier
 from waferscreen_model.training.known_failures.oversampling import oversample
-from waferscreen_model.training.presets import PAPER
+from waferscreen_model.training.presets import DEFAULT, PAPER
 from waferscreen_model.training.shape_networks import build_diffusion
 
 
@@ -33,6 +33,16 @@ def test_the_die_embedding_starts_linear(paper):
     before = embedding(places)
     torch.nn.init.normal_(embedding.residual[0].weight)
     assert torch.equal(embedding(places), before)
+
+
+def test_the_reverse_diffusion_asks_the_dit_about_no_timestep_below_its_training(monkeypatch):
+    diffusion, asked = build_diffusion(DEFAULT), []
+    condition = diffusion.denoiser.condition
+    monkeypatch.setattr(diffusion.denoiser, "condition", lambda steps: asked.append(steps.item()) or condition(steps))
+    step, latents = ReverseStep(diffusion, DEFAULT.latent, first_timestep=150), torch.ones(1, DEFAULT.latent)
+    for timestep in (1.0, 149.0, 200.0):
+        step(latents, torch.zeros(1, 2), torch.tensor([timestep]), latents)
+    assert asked == [150, 150, 200]
 
 
 def test_the_cosine_schedule_falls_from_one_to_nothing():

@@ -7,7 +7,7 @@ from tests.quick import train_quickly
 from waferscreen.readers.reading import read
 from waferscreen_model.bundle.manifest import ChoiceOfTests
 from waferscreen_model.confirmed import DieId
-from waferscreen_model.detector.evidence import Kind
+from waferscreen_model.detector.evidence import REASONS, Kind
 from waferscreen_model.errors import InputError
 from waferscreen_model.scoring.model import Model
 from waferscreen_model.scoring.results import Decision
@@ -114,6 +114,19 @@ def test_the_dit_catches_dies_off_a_curved_population(tmp_path):
     seen = model.examine(lot.wafers[0]).scored.observation
     evidence, bad = seen.evidence[Kind.DIFFUSION], np.isin(seen.rows, [defect.row for defect in lot.defects])
     assert np.mean(evidence[bad] > np.quantile(evidence[~bad], 0.95)) > 0.2  # 0.05 by chance
+
+
+def test_two_tests_that_go_far_out_together_are_screened_though_each_predicts_the_other(tmp_path):
+    fab, rng = Fab(tests=200, dies=600, seed=7), np.random.default_rng(0)
+
+    def with_twins(wafer, bad_dies=0):
+        level = np.where(np.arange(len(wafer)) < bad_dies, 7, rng.standard_normal(len(wafer)))
+        twins = 50 + level[:, None] + 0.1 * rng.standard_normal((len(wafer), 2))
+        return replace(wafer, tests=(*wafer.tests, "x__a", "x__b"), values=np.c_[wafer.values, twins].astype("f4"))
+
+    model = Model.load(train_quickly(list(map(with_twins, fab.lot("A", 3, fail_rate=0).wafers)), tmp_path))
+    scores = model.score(with_twins(fab.lot("B", 1, fail_rate=0).wafers[0], bad_dies=6), target_yield=0.98)
+    assert set(scores.reason[:6]) == {REASONS[Kind.OUTLIER]}
 
 
 def test_recalibration_moves_only_the_threshold(bundle, fab, tmp_path):
