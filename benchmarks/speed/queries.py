@@ -16,13 +16,15 @@ _ONCE = """
 INSERT INTO products VALUES ('p', 'v', 1);
 INSERT INTO models VALUES (1, 'p', 'v', 's', 'd', 0.95, 1, 1, '{}', now(), now(), '');
 INSERT INTO recipes VALUES (1, 'p', 1, '{}', now(), '');
-INSERT INTO lots SELECT i, 'p', 'L' || i, false, now() FROM generate_series(0, 400) i;
+INSERT INTO lots (id, product, lot_key, lot_match, held, updated_at)
+SELECT i, 'p', 'L' || i, 'l' || i, false, now() FROM generate_series(0, 400) i;
 """
 _WAFERS = """
 SET LOCAL session_replication_role = replica;
 INSERT INTO wafers (id, lot_id, product, lot_key, wf_key, population, status, revision, shipped, sequence, received_at,
-    scored_at)
-SELECT i, i / 25, 'p', 'L' || i / 25, mod(i, 25)::text, '', 'ok', 1, 0, i, now(), now() + i * interval '1 hour'
+    scored_at, lot_match, wf_match)
+SELECT i, i / 25, 'p', 'L' || i / 25, mod(i, 25)::text, '', 'ok', 1, 0, i, now(), now() + i * interval '1 hour',
+    'l' || i / 25, mod(i, 25)::text
 FROM generate_series({first}, {last}) i;
 INSERT INTO revisions (wafer_id, number, cause, runtime, software_version, model_id, recipe_id, piece_count,
     holds_since, dies, passed, screened, failed, unscored, threshold, target_yield, located, summary, setup, results,
