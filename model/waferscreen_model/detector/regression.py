@@ -178,15 +178,10 @@ def _finish(
     for test in range(len(out)):
         row, own, gaps, gain = out[test], sigmas[test], missing[test], np.float32(1) / noise[test]
         for slot in range(0, partners.shape[1], 4):
-            a, b = np.uintp(partners[test, slot]), np.uintp(partners[test, slot + 1])
-            c, d = np.uintp(partners[test, slot + 2]), np.uintp(partners[test, slot + 3])
-            wa, wb, wc, wd = (
-                weights[test, slot],
-                weights[test, slot + 1],
-                weights[test, slot + 2],
-                weights[test, slot + 3],
-            )
+            index, weight = partners[test, slot : slot + 4], weights[test, slot : slot + 4]
+            a, b, c, d = bounded[index[0]], bounded[index[1]], bounded[index[2]], bounded[index[3]]
+            wa, wb, wc, wd = weight[0], weight[1], weight[2], weight[3]
             for die in range(len(row)):
-                row[die] += wa * bounded[a, die] + wb * bounded[b, die] + wc * bounded[c, die] + wd * bounded[d, die]
+                row[die] += wa * a[die] + wb * b[die] + wc * c[die] + wd * d[die]
         for die in range(len(row)):
             row[die] = np.float32(0) if gaps[die] else (own[die] - row[die]) * gain

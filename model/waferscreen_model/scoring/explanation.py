@@ -164,7 +164,7 @@ def _repair(
 
 
 def rough_deviations(detector: Detector, observation: Observation, tests: Indices) -> Floats:
-    """(tests, dies): `Deviations.deviation` with no repairs, for a tenth of the work."""
+    """(tests, dies): `Deviations.deviation` with no repairs, for a fraction of the work."""
     model, wafer, adapted = detector.residuals, observation.normalized, observation.adapted
     sizes = model.sizes.of(wafer.sigmas, model.scaling, wafer.step_sigmas, adapted.marginal_widening)[tests]
     residuals = model.regression.residuals(wafer.sigmas, cut_off(wafer.sigmas, model.scaling.bound), wafer.missing)

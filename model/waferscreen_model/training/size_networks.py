@@ -44,7 +44,7 @@ def fit_size_networks(sized: Sized, learn: Mask, preset: Preset, hardware: Hardw
     )
     timesteps = (_TIMESTEP - _TIMESTEP_REACH, _TIMESTEP + _TIMESTEP_REACH)
     small = replace(
-        preset, latent=_LATENT, patch=_PATCH, die_features=0, denoiser=schedule, trained_timesteps=timesteps
+        preset, latent=_LATENT, patch=_PATCH, depth=1, die_features=0, denoiser=schedule, trained_timesteps=timesteps
     )
     diffusion = build_diffusion(small)
     losses = fit_diffusion("size denoiser", diffusion, [latents[healthy]], small, hardware)

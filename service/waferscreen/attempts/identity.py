@@ -12,9 +12,9 @@ from waferscreen_model.wafer import ABSENT, Floats, Indices, Ints, Mask, Texts, 
 
 def joint_codes(*columns: NDArray[Any]) -> tuple[Indices, Indices]:
     """Number the combinations of some 32-bit columns in order of first appearance, and find each one's first row."""
-    none = np.zeros(len(columns[0]), dtype=np.int32)
     varying = [column for column in columns if column.min() != column.max()]
-    codes: NDArray[Any] = varying.pop() if len(varying) > 1 else none
+    # Two columns fit in one key, so the first of them need not be numbered by itself.
+    codes: NDArray[Any] = varying.pop() if len(varying) > 1 else np.zeros(len(columns[0]), dtype=np.int32)
     for column in varying:
         codes = pa.array((codes.astype(np.int64) << 32) + column).dictionary_encode().indices.to_numpy()
     return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
